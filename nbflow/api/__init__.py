@@ -1,0 +1,1 @@
+"""The public Flow, Run and Workspace, which wire the rest together."""

@@ -1,0 +1,129 @@
+"""What every connection shares: actions, and opening once for all who use it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar, cast, overload
+
+from nbflow.language.secrets import MASK, Secret, mask, protect
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_PRIVATE_WORDS = ("password", "passwd", "passphrase", "token", "secret", "api_key", "apikey")
+
+
+class Connection:
+    """An outside system. Subclass it and mark methods with ``@action`` to add your own.
+
+    ``open`` runs before the first action and ``close`` when the last run that uses the connection ends.
+    Actions take turns unless the class sets ``thread_safe = True``. Text given for an argument or attribute
+    whose name contains ``password``, ``token``, ``secret`` or ``api_key`` is masked in all output.
+
+    Example::
+
+        class Crm(nf.Connection):
+            @nf.action
+            def push(self, rows):
+                return len(rows)
+    """
+
+    thread_safe: ClassVar[bool] = False
+
+    _users: int
+    _opening: threading.RLock
+    _turn: threading.RLock
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here and not in __init__, which a subclass need not call.
+        self = super().__new__(cls)
+        self._users, self._opening, self._turn = 0, threading.RLock(), threading.RLock()
+        names = list(inspect.signature(cls.__init__).parameters)[1:]
+        for name, value in (*zip(names, args, strict=False), *kwargs.items()):
+            if _is_private(name):
+                protect(value)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _is_private(name):
+            protect(value)
+        super().__setattr__(name, value)
+
+    def open(self) -> None:
+        """Connect. Call ``.reveal()`` on a secret here, not in ``__init__``."""
+
+    def close(self) -> None:
+        """Let go of what ``open`` took."""
+
+    def __enter__(self) -> Self:
+        with self._opening:
+            self._users += 1
+            if self._users == 1:
+                try:
+                    self.open()
+                except BaseException:
+                    self._users = 0
+                    raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._opening:
+            if self._users == 1:
+                try:
+                    self.close()
+                finally:
+                    self._users = 0
+            else:
+                self._users -= 1
+
+    @classmethod
+    def actions(cls) -> dict[str, bool]:
+        """Each action's name, and whether it writes."""
+        return {name: member.writes for name, member in inspect.getmembers(cls) if hasattr(member, "writes")}
+
+    def __repr__(self) -> str:
+        taken = inspect.signature(type(self).__init__).parameters
+        shown = [
+            f"{name}={MASK if _is_private(name) and not isinstance(value, Secret) else repr(value)}"
+            for name, value in vars(self).items()
+            if name in taken and value is not None
+        ]
+        return mask(f"{type(self).__name__}({', '.join(shown)})")
+
+
+@overload
+def action(method: Method, /) -> Method: ...
+@overload
+def action(*, writes: bool = True) -> Callable[[Method], Method]: ...
+def action(method: Callable[..., Any] | None = None, /, *, writes: bool = True) -> Any:
+    """Make a connection's method an action. With ``writes=False`` it also runs in a dry run.
+
+    Example::
+
+        class Crm(nf.Connection):
+            @nf.action(writes=False)
+            def members(self, region):
+                return [{"id": 1, "region": region}]
+    """
+    if method is None:
+        return lambda method: _as_action(method, writes)
+    return _as_action(method, writes)
+
+
+def _as_action(method: Method, writes: bool) -> Method:
+    @functools.wraps(method)
+    def opened(self: Connection, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            if self.thread_safe:
+                return method(self, *args, **kwargs)
+            with self._turn:
+                return method(self, *args, **kwargs)
+
+    opened.writes = writes  # type: ignore[attr-defined]
+    return cast(Method, opened)
+
+
+def _is_private(name: str) -> bool:
+    return any(word in name.lower() for word in _PRIVATE_WORDS)

@@ -1,0 +1,1 @@
+"""The scheduler, the pipeline, the run record and its events."""

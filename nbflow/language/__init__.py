@@ -1,0 +1,1 @@
+"""Expressions, templates, binding by name, and templates as column operations."""

@@ -1,0 +1,1 @@
+"""Steps, edges and flows as definitions, and the checks before a run."""

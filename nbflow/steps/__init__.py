@@ -1,0 +1,1 @@
+"""The components, one file a family."""

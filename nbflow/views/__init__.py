@@ -1,0 +1,1 @@
+"""Everything that shows a flow or a run."""

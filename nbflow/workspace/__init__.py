@@ -1,0 +1,1 @@
+"""History, snapshots and saved state."""
