@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
+from urllib.parse import unquote
 
+from nbflow.errors import ActionError
 from nbflow.language.secrets import MASK, Secret, mask, protect
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _PRIVATE_WORDS = ("password", "passwd", "passphrase", "token", "secret", "api_key", "apikey")
+_PRIVATE_OPTIONS = ("account_key", "connection_string", "credential", "authorization", "customerkey")
+# Up to the last @, since people paste passwords that hold / or @ without encoding them. "host:21/" is no password.
+_URL_PASSWORD = re.compile(r"(://[^/:\[]*:)(?!\d+/)(.+)(@)")
+_QUERY_PASSWORD = re.compile(r"(?i)((?:password|passwd|pwd|token|secret)(?:=|%3D))((?:(?!%3B)[^&;])+)()")
 
 
 class Connection:
@@ -127,3 +134,40 @@ def _as_action(method: Method, writes: bool) -> Method:
 
 def _is_private(name: str) -> bool:
     return any(word in name.lower() for word in _PRIVATE_WORDS)
+
+
+def hide_password(url: str) -> str:
+    """``url`` without its password, which is masked in all output from now on."""
+
+    def hide(found: re.Match[str]) -> str:
+        protect(found[2])
+        protect(unquote(found[2]))
+        return f"{found[1]}{MASK}{found[3]}"
+
+    return _URL_PASSWORD.sub(hide, _QUERY_PASSWORD.sub(hide, url))
+
+
+def hide_private(options: dict[str, Any]) -> dict[str, Any]:
+    """``options`` without the passwords in it at any depth, which are masked in all output from now on."""
+    shown = dict(options)
+    for name, value in options.items():
+        if isinstance(value, dict):
+            shown[name] = hide_private(value)
+        elif _is_private(str(name)) or any(word in str(name).lower() for word in _PRIVATE_OPTIONS):
+            protect(value)
+            shown[name] = value if isinstance(value, Secret) else MASK
+    return shown
+
+
+def failure(message: str, cause: BaseException) -> ActionError:
+    """The error to raise, ``from None``, for a library's ``cause``, which it keeps as ``cause``.
+
+    A traceback would print a chained exception as it is, with any secret that a server has echoed.
+    """
+    error = ActionError(mask(message))
+    error.cause = cause  # type: ignore[attr-defined]
+    return error
+
+
+def stop_if_cancelled() -> None:
+    """Raise if the step that made this call has timed out or been cancelled."""

@@ -1,0 +1,54 @@
+"""A local folder whose writes reach the disk and whose renames replace in one move."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+from typing import Any
+
+from fsspec.implementations.local import LocalFileSystem
+
+from nbflow.connections.filesystems.paths import unfinished_name
+
+
+class Folder(LocalFileSystem):  # type: ignore[misc]
+    cachable = False
+
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[dict[str, Any]]:
+        # fsspec lists a link as "other", whatever it leads to.
+        found = []
+        for name in os.listdir(path):
+            with contextlib.suppress(FileNotFoundError):
+                found.append(self.info(f"{path}/{name}"))
+        return found
+
+    def pipe_file(self, path: str, value: bytes, like: str | None = None, **_: Any) -> None:
+        """Write a file, with the permissions of the file ``like`` if there is one."""
+        with open(path, "wb") as file:
+            if like and os.path.exists(like):
+                # Some network shares have no permissions to set.
+                with contextlib.suppress(PermissionError):
+                    shutil.copymode(like, path)
+            file.write(value)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def mv(self, path1: str, path2: str, **_: Any) -> None:
+        try:
+            os.replace(path1, path2)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            self._move_to_another_disk(path1, path2)
+
+    def _move_to_another_disk(self, source: str, target: str) -> None:
+        part = unfinished_name(target)
+        try:
+            self.pipe_file(part, self.cat_file(source), like=source)
+            os.replace(part, target)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(part)
+        os.remove(source)

@@ -1,0 +1,299 @@
+"""Files in a folder or on a server."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import posixpath
+import ssl
+from collections.abc import Iterator
+from datetime import timedelta
+from numbers import Real
+from typing import Any
+from urllib.parse import urlsplit
+
+import pandas as pd
+
+from nbflow.connections.base import Connection, action, failure, hide_password, hide_private, stop_if_cancelled
+from nbflow.connections.filesystems.paths import UNFINISHED, inside
+from nbflow.connections.filesystems.site import SERVER_SCHEMES, Site, open_site, scheme_of
+from nbflow.errors import ActionError, FlowError, NbflowError, suggest
+from nbflow.language.secrets import Secret, mask, reveal
+
+Path = str | os.PathLike[str]
+
+_TIME_FIELDS = ("mtime", "LastModified", "last_modified", "updated", "created")
+
+
+class Storage(Connection):
+    """Files in a folder, or at an ``ftp``, ``ftps``, ``sftp``, ``s3`` or any other fsspec URL.
+
+    Paths are relative to that folder, cannot leave it, and are never wildcards. Certificates and host keys are
+    verified, and a server that is silent for ``timeout`` seconds fails the call. ``direct=True`` uploads straight to
+    the final name, for a server that forbids renaming; a failed upload may then leave part of a file.
+
+    ``options`` are ``username`` and ``password``; for FTPS ``verify`` (a certificate file); for SFTP ``host_key``,
+    ``known_hosts`` and ``key_filename``; for other URLs, those of their fsspec file system.
+
+    Example::
+
+        partner = nf.Storage("ftps://ftp.example.org/in", username="sync", password=nf.secret("FTP_PW"))
+        nf.Storage("exports").upload("id,name", "members.csv")
+    """
+
+    thread_safe = True
+
+    def __init__(self, url: Path | Secret, *, timeout: float = 30, direct: bool = False, **options: Any) -> None:
+        if not isinstance(url, str | os.PathLike | Secret):
+            raise FlowError(f"Storage takes a folder or a URL such as 'sftp://host/in', not {type(url).__name__}.")
+        if not isinstance(timeout, Real) or not timeout > 0:
+            raise FlowError(f"Storage's timeout is a number of seconds above 0, not {timeout!r}.")
+        self.url = url if isinstance(url, Secret) else os.fspath(url)
+        self.timeout = timeout
+        self.direct = direct
+        self.options = {name: value for name, value in options.items() if value is not None}
+        self._shown_options = hide_private(self.options)
+        self._shown_url = repr(self.url if isinstance(self.url, Secret) else hide_password(self.url))
+        self._site: Site | None = None
+        if isinstance(self.url, str):
+            _check_url(self.url, self.options)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self._shown_options.items())
+        return mask(f"{type(self).__name__}({self._shown_url}{options})")
+
+    def close(self) -> None:
+        site, self._site = self._site, None
+        if site is not None:
+            site.close()
+
+    @action
+    def upload(self, data: bytes | str | pd.DataFrame, path: Path) -> None:
+        """Write a file, whole or not at all, making its folders and replacing any file of that name.
+
+        Text is written as UTF-8, and a table in the format of the path's extension.
+
+        Example::
+
+            nf.Storage("exports").upload(pd.DataFrame({"id": [1, 2]}), "2025/members.csv")
+        """
+        content = _as_bytes(data, path)
+        with self._at("write", path) as (site, target):
+            _check_is_no_folder(site, target, path)
+            if self.direct:
+                site.write_directly(target, content)
+            else:
+                site.write(target, content, stop_if_cancelled)
+
+    @action(writes=False)
+    def download(self, path: Path) -> bytes:
+        """The bytes of a file.
+
+        Example::
+
+            nf.Action("partner", "download", {"path": "out/receipt.pdf"}, into="receipt")
+        """
+        with self._at("read", path) as (site, source):
+            return bytes(site.fs.cat_file(source))
+
+    @action(writes=False)
+    def list(self, path: Path = "", pattern: str = "*", min_age: float | timedelta = 0) -> pd.DataFrame:
+        """The files of one folder, by name: a table of ``path``, ``name``, ``size`` and ``modified`` (UTC).
+
+        ``pattern`` ignores case and, as in a shell, matches a name that starts with a dot only if it does too.
+        ``min_age`` leaves out files changed in the last so many seconds, which someone may still be writing.
+
+        Example::
+
+            nf.Action("partner", "list", {"path": "inbox", "pattern": "*.csv", "min_age": 60}, into="files")
+        """
+        if not isinstance(pattern, str) or "/" in pattern:
+            raise ActionError(
+                f"pattern matches names, as '*.csv' does, so it cannot be {pattern!r}. Folders go in path."
+            )
+        seconds = min_age.total_seconds() if isinstance(min_age, timedelta) else min_age
+        if not isinstance(seconds, Real) or not seconds >= 0:
+            raise ActionError(f"min_age is a number of seconds or a timedelta, 0 or more, not {min_age!r}.")
+        with self._at("list", path) as (site, folder):
+            files = _listing(site.entries(folder), inside(site.root, path), pattern)
+        if not seconds:
+            return files
+        if files["modified"].isna().any():
+            raise ActionError(f"{self._shown_url} does not tell when its files changed. Leave out min_age.")
+        age = pd.Timestamp.now("UTC") - files["modified"]
+        return files[age.dt.total_seconds() >= seconds].reset_index(drop=True)
+
+    @action
+    def move(self, path: Path, to: Path, overwrite: bool = False) -> None:
+        """Rename a file, making folders as needed. If ``to`` ends with ``/``, the file keeps its name in there.
+
+        Example::
+
+            nf.Action("partner", "move", {"path": "{{ item.path }}", "to": "done/"})
+        """
+        # With the turn held, parallel branches cannot both find the same name free.
+        with self._turn, self._at("move", path) as (site, source):
+            if isinstance(to, str) and to.endswith("/"):
+                to += posixpath.basename(source)
+            target = site.full(inside(site.root, to))
+            _check_is_file(site, source, path)
+            if target == source:
+                return
+            if _check_is_no_folder(site, target, to) and not overwrite:
+                raise FileExistsError(f"{os.fspath(to)!r} already exists. Choose another name, or pass overwrite=True")
+            site.move(source, target)
+
+    @action
+    def delete(self, path: Path) -> None:
+        """Delete one file. A missing file or a folder is an error.
+
+        Example::
+
+            nf.Action("partner", "delete", {"path": "inbox/old.csv"})
+        """
+        with self._at("delete", path) as (site, target):
+            _check_is_file(site, target, path)
+            site.fs.rm_file(target)
+
+    @contextlib.contextmanager
+    def _at(self, verb: str, path: Path) -> Iterator[tuple[Site, str]]:
+        """A live site and its name for ``path``. Whatever goes wrong in the block becomes an ActionError."""
+        url = reveal(self.url)
+        if isinstance(self.url, Secret):
+            hide_password(url)
+            _check_url(url, self.options)
+        # Servers limit the logins of one user, so parallel branches share a session and take turns.
+        with self._turn if scheme_of(url) in SERVER_SCHEMES else contextlib.nullcontext():
+            try:
+                site = self._live_site(url)
+            except NbflowError:
+                raise
+            except Exception as error:
+                raise failure(f"cannot connect to {self._shown_url}: {self._cause(error)}", error) from None
+            full = site.full(inside(site.root, path))
+            stop_if_cancelled()
+            doing = f"cannot {verb} {os.fspath(path) or '.'!r} in {self._shown_url}"
+            try:
+                yield site, full
+            except NbflowError:
+                raise
+            except FileNotFoundError as error:
+                raise failure(f"{doing}: {_missing(site, full, verb, error)}", error) from None
+            except BaseException as error:
+                if scheme_of(url) in SERVER_SCHEMES:
+                    self.close()
+                if not isinstance(error, Exception):
+                    raise
+                raise failure(f"{doing}: {self._cause(error)}", error) from None
+
+    def _live_site(self, url: str) -> Site:
+        site = self._site
+        if site is not None and site.alive():
+            return site
+        with self._turn:
+            if self._site is site:
+                self.close()
+            if self._site is None:
+                self._site = open_site(url, reveal(self.options), self.timeout)
+            return self._site
+
+    def _cause(self, error: Exception) -> str:
+        text = (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__
+        if isinstance(error, ssl.SSLCertVerificationError):
+            text = (
+                f"its certificate is not trusted ({error.verify_message}). "
+                "If its owner has a certificate authority of their own, pass that certificate's file as verify"
+            )
+        elif isinstance(error, TimeoutError):
+            text = f"timed out, with no answer in {self.timeout:g} s. Check the address, or raise timeout"
+        elif isinstance(error, EOFError):
+            text = "the server closed the connection"
+        elif text == "Failure":
+            text = "the server answered 'Failure', which in SFTP often means a full disk or quota"
+        return " ".join([f"{text.rstrip('. ')}.", *getattr(error, "__notes__", ())])
+
+
+def _check_url(url: str, options: dict[str, Any]) -> None:
+    scheme = scheme_of(url)
+    if scheme in ("file", "local") and options:
+        raise FlowError(
+            f"Storage takes {hide_password(url)!r} for a folder, which has no option {next(iter(options))!r}. "
+            "A server's URL starts with ftp://, ftps://, sftp:// or s3://."
+        )
+    if scheme in SERVER_SCHEMES:
+        try:
+            parts = urlsplit(url, allow_fragments=False)
+            sound = bool(parts.hostname) and parts.port != 0 and not parts.query
+        except ValueError:
+            sound = False
+        if not sound:
+            raise FlowError(
+                f"Storage cannot read the URL {mask(hide_password(url))!r}. Write it as {scheme}://host:port/folder, "
+                "and pass username, password and other options as keywords."
+            )
+
+
+def _as_bytes(data: object, path: Path) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if isinstance(data, pd.DataFrame):
+        from nbflow.tables.writing import table_bytes
+
+        return table_bytes(data, os.fspath(path)).data
+    raise ActionError(f"upload takes text, bytes or a table, not {type(data).__name__}.")
+
+
+def _check_is_file(site: Site, full: str, path: Path) -> None:
+    if not _check_is_no_folder(site, full, path):
+        raise FileNotFoundError(full)
+
+
+def _check_is_no_folder(site: Site, full: str, path: Path) -> bool:
+    """Refuse anything but a file or a free name, and say whether the file exists."""
+    kind = "directory" if full == site.root or os.fspath(path).endswith("/") else site.kind(full)
+    if kind not in ("file", None):
+        what = "a folder" if kind == "directory" else "a device or pipe"
+        raise IsADirectoryError(f"{os.fspath(path)!r} is {what}. Give the path of a file")
+    return kind == "file"
+
+
+def _missing(site: Site, full: str, verb: str, error: FileNotFoundError) -> str:
+    if verb == "write":
+        return f"{str(error).rstrip('.')}."
+    folder, name = posixpath.split(full)
+    what = "there is no such folder." if verb == "list" else "there is no such file."
+    if full != site.root:
+        with contextlib.suppress(Exception):
+            names = sorted(posixpath.basename(entry["name"]) for entry in site.entries(folder))
+            if known := [other for other in names if other != name and not other.startswith(".")]:
+                return f"{what} {suggest(name, known)}"
+    return what
+
+
+def _listing(entries: list[dict[str, Any]], folder: str, pattern: str) -> pd.DataFrame:
+    files = {posixpath.basename(entry["name"]): entry for entry in entries if entry["type"] == "file"}
+    names = sorted(
+        name
+        for name in files
+        # The empty name is the object that marks a folder in S3.
+        if name
+        and not UNFINISHED.fullmatch(name)
+        and (pattern.startswith(".") or not name.startswith("."))
+        and fnmatch.fnmatchcase(name.lower(), pattern.lower())
+    )
+    return pd.DataFrame(
+        {
+            "path": pd.array([posixpath.join(folder, name) for name in names], dtype="str"),
+            "name": pd.array(names, dtype="str"),
+            "size": pd.array([files[name].get("size") for name in names], dtype="Int64"),
+            "modified": pd.to_datetime([_modified(files[name]) for name in names], utc=True).as_unit("us"),
+        }
+    )
+
+
+def _modified(entry: dict[str, Any]) -> Any:
+    moment = next((entry[field] for field in _TIME_FIELDS if entry.get(field) is not None), None)
+    return pd.Timestamp.fromtimestamp(moment, "UTC") if isinstance(moment, int | float) else moment
