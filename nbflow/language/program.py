@@ -1,0 +1,198 @@
+"""One parsed template or expression: what it needs, and running it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from jinja2 import Template, TemplateSyntaxError, nodes
+from jinja2.parser import Parser
+
+from nbflow.errors import ExpressionError, FlowError, NbflowError, suggest
+from nbflow.language.filters import FILTERS, TESTS
+from nbflow.language.limits import MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_LENGTH, budget
+from nbflow.language.sandbox import ENVIRONMENT, GLOBALS, RESULT, SHARED, OwnText, build
+from nbflow.language.scope import Scope
+from nbflow.language.views import Properties, Unknown, export, to_text, view
+
+Escape = Callable[[str, str], str]
+
+_REFUSED = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block, nodes.EvalContextModifier)
+# Jinja turns every line ending into \n. To keep \r, another white space stands in for it during parsing.
+_STAND_INS = "\x1c\x1d\x1e\x1f\u2000\u2001\u2004\u2005\u2006"
+_SHOWN_LENGTH = 80
+_CACHED = 20_000
+
+
+class Program:
+    """``tree`` is an expression, whose value keeps its type, or a whole template, which gives text."""
+
+    def __init__(self, source: str, tree: nodes.Node) -> None:
+        self.source = source
+        self.tree = tree
+        self._built: dict[tuple[bool, bool], Template] = {}
+        self._loaded: set[str] = set()
+        self._bound: set[str] = set()
+        self._properties: set[str] = set()
+        self._has_statements = False
+        self._survey(tree, 1)
+        self.names = frozenset(self._loaded - self._bound - GLOBALS.keys() - {"input"})
+        self.properties = frozenset(self._properties)
+        if self._has_statements:  # Statements have faults that only compiling finds. It is slow, so the rest wait.
+            self._template(False, False)
+
+    def _survey(self, node: nodes.Node, depth: int) -> None:
+        if depth > MAX_TEMPLATE_DEPTH:
+            raise RecursionError
+        match node:
+            case nodes.Name():
+                (self._loaded if node.ctx == "load" else self._bound).add(node.name)
+            case nodes.Filter() | nodes.Test():
+                kind, offered = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
+                if node.name not in offered:
+                    raise TemplateSyntaxError(f"there is no {kind} {node.name!r}. {suggest(node.name, offered)}", 0)
+            case nodes.CondExpr(expr2=None):
+                node.expr2 = nodes.Const(None)
+            case nodes.Call(node=nodes.Getattr(node=nodes.Name(name="input"))):
+                self._loaded.add("input")
+                for child in node.iter_child_nodes(exclude=("node",)):
+                    self._survey(child, depth + 1)
+                return
+            case nodes.Stmt() if not isinstance(node, nodes.Output):
+                self._survey_statement(node)
+            case _ if (name := property_name(node)) is not None:
+                self._properties.add(name)
+        for child in node.iter_child_nodes():
+            self._survey(child, depth + 1)
+
+    def _survey_statement(self, node: nodes.Stmt) -> None:
+        self._has_statements = True
+        if isinstance(node, _REFUSED) or (isinstance(node, nodes.For) and node.recursive):
+            tags = "include, import, extends, block, autoescape or recursive"
+            raise TemplateSyntaxError(f"a template cannot use {tags}", node.lineno)
+        if isinstance(node, nodes.For):
+            self._bound.add("loop")
+        elif isinstance(node, nodes.Macro):
+            self._bound |= {node.name, "caller", "varargs", "kwargs"}
+
+    def _template(self, strict: bool, for_rows: bool) -> Template:
+        if (strict, for_rows) not in self._built:
+            self._built[strict, for_rows] = build(self.tree, strict=strict, for_rows=for_rows)
+        return self._built[strict, for_rows]
+
+    def read(self, scope: Scope) -> dict[str, Any]:
+        """The value of each name that this program uses."""
+        found: dict[str, Any] = {}
+        for name in self._loaded:
+            if name in scope.local:
+                found[name] = view(scope.local[name])
+            elif name in scope.variables:
+                found[name] = view(scope.variables[name])
+            elif name == "input":
+                found[name] = Properties(scope.input)
+            elif name in GLOBALS:
+                found[name] = GLOBALS[name]
+            elif name in scope.input:
+                found[name] = Unknown(f"there is no variable {name!r}. Write input.{name} for the property.")
+            else:
+                found[name] = Unknown.among("there is no variable", name, [*scope.variables, *scope.local, "input"])
+        return found
+
+    def value(self, scope: Scope) -> Any:
+        return self.run(self.read(scope))
+
+    def text(self, scope: Scope, escape: Escape | None) -> str:
+        text: str = self.run(self.read(scope), as_text=True, escape=escape)
+        return text
+
+    def run(
+        self, names: dict[str, Any], *, strict: bool = False, as_text: bool = False, escape: Escape | None = None
+    ) -> Any:
+        """Evaluate with these names. If they hold `SHARED`, what no row changes is kept there for the next row."""
+        budget.reset()
+        try:
+            template = self._template(strict, SHARED in names)
+            context = template.new_context(names, shared=True)
+            parts = list(template.root_render_func(context))
+            if isinstance(self.tree, nodes.Expr):
+                if not as_text:
+                    return export(context.vars[RESULT])
+                parts = [to_text(context.vars[RESULT])]
+        except ExpressionError as error:
+            raise ExpressionError(f"in {shown(self.source)}: {error}") from None
+        except NbflowError:
+            raise
+        except Exception as error:
+            cause = "it nests too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+            raise ExpressionError(f"in {shown(self.source)}: {cause}.") from error
+        if escape is None:
+            return "".join(parts)
+        text = ""
+        for part in parts:
+            text += part if isinstance(part, OwnText) else escape(part, text)
+        return "".join([text, ""])
+
+
+def property_name(node: nodes.Node) -> str | None:
+    """``x`` for ``input.x`` and ``input['x']``."""
+    return member_of("input", node)
+
+
+def member_of(owner: str, node: nodes.Node) -> str | None:
+    match node:
+        case (
+            nodes.Getattr(node=nodes.Name(name=name), attr=key)
+            | nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=str() as key))
+        ) if name == owner:
+            return key
+    return None
+
+
+def shown(source: str) -> str:
+    """A template, short enough for a message."""
+    text = " ".join(source.split())
+    return f"`{text if len(text) <= _SHOWN_LENGTH else text[: _SHOWN_LENGTH - 3] + '...'}`"
+
+
+@functools.lru_cache(maxsize=_CACHED)
+def parse(source: str, *, bare: bool = False) -> Program:
+    """Parse a template, or with ``bare`` an expression that has no ``{{ }}`` around it."""
+    if len(source) > MAX_TEMPLATE_LENGTH:
+        raise FlowError(
+            f"a template may have {MAX_TEMPLATE_LENGTH:,} characters, and {shown(source)} has {len(source):,}. "
+            "If it is plain text, wrap it in literal()."
+        )
+    try:
+        return Program(source, _tree(source, bare))
+    except RecursionError:
+        cause = f"it nests more than {MAX_TEMPLATE_DEPTH} deep, which is the limit"
+    except TemplateSyntaxError as error:
+        line = f" (line {error.lineno})" if "\n" in source and error.lineno else ""
+        cause = f"{str(error.message).rstrip('.')}{line}"
+    except (SyntaxError, ValueError) as error:  # From Python, on the code or the numbers that Jinja gives it.
+        cause = str(error.args[0])
+    advice = "" if bare or cause.endswith("?") else " If it is plain text, wrap it in literal()."
+    stop = "" if cause.endswith("?") else "."
+    raise FlowError(f"{shown(source)} is not a valid {'expression' if bare else 'template'}: {cause}{stop}{advice}")
+
+
+def _tree(source: str, bare: bool) -> nodes.Node:
+    stand_in = next((each for each in _STAND_INS if each not in source), "\r") if "\r" in source else "\r"
+    parser = Parser(ENVIRONMENT, source.replace("\r", stand_in), state="variable" if bare else None)
+    tree: nodes.Node = nodes.Template([nodes.Output([parser.parse_expression()])]) if bare else parser.parse()
+    if not parser.stream.eos:
+        extra = parser.stream.current.value
+        parser.fail(f"unexpected {extra!r}{_SPELT.get(extra, '')}")
+    if stand_in != "\r":
+        for node in tree.find_all((nodes.TemplateData, nodes.Const)):
+            (field, value), *_ = node.iter_fields()
+            if isinstance(value, str):
+                setattr(node, field, value.replace(stand_in, "\r"))
+    match tree:
+        case nodes.Template(body=[nodes.Output(nodes=[lone])]) if not isinstance(lone, nodes.TemplateData):
+            return lone
+    return tree
+
+
+_SPELT = {"=": ". To compare, write =="}
