@@ -1,0 +1,37 @@
+"""Where a workspace is: its folder of notebooks, and the folder that holds its history and state."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+HOME_NAME = ".nbflow"
+HOME_VARIABLE = "NBFLOW_HOME"
+
+
+@dataclass(frozen=True)
+class Home:
+    """``folder`` holds the notebooks and ``path`` is its ``.nbflow/``. Both are absolute; neither need exist."""
+
+    folder: Path
+    path: Path
+
+
+def find_home(path: str | os.PathLike[str] | None = None) -> Home:
+    """The workspace in the folder ``path``. Nothing is created.
+
+    Without ``path``, the folder is the nearest one upward that has a ``.nbflow/``, else the current one, and
+    ``NBFLOW_HOME`` can move ``.nbflow/`` elsewhere. A ``path`` that is given wins over that variable.
+    """
+    if path is not None:
+        folder = _absolute(path)
+        return Home(folder.parent, folder) if folder.name == HOME_NAME else Home(folder, folder / HOME_NAME)
+    here = Path.cwd()
+    folder = next((above for above in (here, *here.parents) if os.path.isdir(above / HOME_NAME)), here)
+    named = os.environ.get(HOME_VARIABLE)
+    return Home(folder, _absolute(named) if named else folder / HOME_NAME)
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

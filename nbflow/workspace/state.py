@@ -1,0 +1,147 @@
+"""What flows remember between runs: watermarks, delta states, and whether they are disabled."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from sqlite3 import Connection
+from typing import Any, Protocol
+
+import pandas as pd
+
+from nbflow.errors import WorkspaceError
+from nbflow.language.secrets import mask
+from nbflow.workspace.database import Store
+from nbflow.workspace.home import Home
+from nbflow.workspace.values import NotStorable, decode, encode
+
+_MIGRATIONS = [
+    [
+        "CREATE TABLE disabled (flow TEXT PRIMARY KEY)",
+        """CREATE TABLE parameters (
+            flow TEXT, name TEXT, value TEXT NOT NULL, run TEXT NOT NULL, saved REAL NOT NULL,
+            PRIMARY KEY (flow, name))""",
+        """CREATE TABLE deltas (
+            flow TEXT, name TEXT, key TEXT NOT NULL, offer TEXT NOT NULL,
+            keys INTEGER NOT NULL DEFAULT 0, unsaved INTEGER NOT NULL DEFAULT 0, run TEXT, saved REAL,
+            PRIMARY KEY (flow, name))""",
+        """CREATE TABLE ledgers (
+            flow TEXT, name TEXT, role TEXT, part INTEGER, checksum BLOB NOT NULL, data BLOB NOT NULL,
+            PRIMARY KEY (flow, name, role, part))""",
+        "CREATE TABLE holders (flow TEXT, name TEXT, run TEXT NOT NULL, lock TEXT NOT NULL, PRIMARY KEY (flow, name))",
+    ]
+]
+_LISTING = """
+    SELECT flow, name AS state, 'delta' AS kind, keys, unsaved, NULL AS value, saved, run FROM deltas
+    UNION ALL SELECT flow, name, 'parameter', NULL, NULL, value, saved, run FROM parameters
+    UNION ALL SELECT flow, '', 'disabled', NULL, NULL, NULL, NULL, NULL FROM disabled
+    ORDER BY flow, kind, state
+"""
+_LAST_SAVED = """
+    SELECT run, saved FROM deltas WHERE flow = ? AND run IS NOT NULL
+    UNION ALL SELECT run, saved FROM parameters WHERE flow = ?
+    ORDER BY saved DESC LIMIT 1
+"""
+
+
+class Change(Protocol):
+    """Something that ``StateStore.save`` can save."""
+
+    def apply(self, db: Connection, run_id: str, now: float) -> str | None:
+        """Write it inside the open transaction, and return a warning if any of it was left out."""
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """A parameter's next default. Making one raises NotStorable if ``value`` cannot be stored."""
+
+    flow: str
+    name: str
+    value: Any
+    _text: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, str) and mask(self.value) != self.value:
+            raise NotStorable("it holds a secret")
+        object.__setattr__(self, "_text", json.dumps(encode(self.value)))
+
+    def apply(self, db: Connection, run_id: str, now: float) -> None:
+        db.execute("REPLACE INTO parameters VALUES (?, ?, ?, ?, ?)", [self.flow, self.name, self._text, run_id, now])
+
+
+class StateStore:
+    """The saved state of every flow in a workspace. It holds nothing open, and reading creates nothing.
+
+    Example::
+
+        store = StateStore(find_home())
+        store.save("run-1", [Remembered("orders", "since", 42)])
+        store.remembered("orders")  # {"since": 42}
+    """
+
+    def __init__(self, home: Home) -> None:
+        # Large pages, because most of the file is ledgers of many megabytes.
+        self.file = Store(home.path / "state.db", "the saved state", _MIGRATIONS, page_size=16384)
+
+    def remembered(self, flow: str) -> dict[str, Any]:
+        """The flow's remembered parameters, by name."""
+        rows = self.file.rows("SELECT name, value FROM parameters WHERE flow = ?", [flow])
+        return {name: self._value(text) for name, text in rows}
+
+    def is_disabled(self, flow: str) -> bool:
+        return bool(self.file.rows("SELECT 1 FROM disabled WHERE flow = ?", [flow]))
+
+    def set_disabled(self, flow: str, disabled: bool) -> None:
+        with self.file.writing() as db:
+            db.execute(
+                "REPLACE INTO disabled VALUES (?)" if disabled else "DELETE FROM disabled WHERE flow = ?", [flow]
+            )
+
+    def last_saved(self, flow: str) -> tuple[str, float] | None:
+        """The id of the last run that saved any state of this flow, and the Unix time at which it did."""
+        rows = self.file.rows(_LAST_SAVED, [flow, flow])
+        return (rows[0]["run"], rows[0]["saved"]) if rows else None
+
+    def save(self, run_id: str, changes: Iterable[Change]) -> list[str]:
+        """Save all the changes in one durable transaction. Returns warnings about what had to be left out."""
+        changes = list(changes)
+        if not changes:
+            return []
+        with self.file.writing() as db:
+            now = time.time()
+            return [warning for change in changes if (warning := change.apply(db, run_id, now))]
+
+    def reset(self, flow: str) -> int:
+        """Forget the flow's delta states and remembered parameters, and say how many there were.
+
+        A disabled flow stays disabled. A run that is under way will not save the rows it has already passed on.
+        """
+        if not self.file.path.exists():
+            return 0
+        with self.file.writing() as db:
+            db.execute("DELETE FROM ledgers WHERE flow = ?", [flow])
+            deltas = db.execute("DELETE FROM deltas WHERE flow = ?", [flow]).rowcount
+            return deltas + db.execute("DELETE FROM parameters WHERE flow = ?", [flow]).rowcount
+
+    def states(self) -> pd.DataFrame:
+        """A row for each delta state, remembered parameter and disabled flow; ``kind`` says which.
+
+        A delta state has ``keys`` saved and ``unsaved`` keys that will be offered again. A parameter has a
+        ``value``. ``saved`` (UTC) and ``run`` say when it was last saved, and by which run.
+        """
+        rows = self.file.rows(_LISTING)
+        columns = ["flow", "state", "kind", "keys", "unsaved", "value", "saved", "run"]
+        table = pd.DataFrame(map(tuple, rows), columns=columns)
+        values = [row["value"] and self._value(row["value"]) for row in rows]
+        return table.astype({"keys": "Int64", "unsaved": "Int64"}).assign(
+            value=pd.Series(values, dtype=object),
+            saved=pd.to_datetime(table["saved"].astype(float), unit="s", utc=True).dt.floor("s"),
+        )
+
+    def _value(self, text: str) -> Any:
+        try:
+            return decode(json.loads(text))
+        except (ValueError, WorkspaceError) as error:
+            raise self.file.damaged() from error
