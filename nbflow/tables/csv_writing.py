@@ -1,0 +1,169 @@
+"""Writing CSV and TSV: the text that ``DataFrame.to_csv`` gives, made with Arrow's kernels."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbflow.errors import plural
+from nbflow.tables.formats import Remarks, WriteOptions
+from nbflow.tables.kernels import TEXT, count, joined, matches, side_by_side, texts
+
+_FORMULA = r"(?s)(?:[\t\r]|\s*[=+\-@]).*"
+# Signed numbers, amounts and phone numbers: a spreadsheet can call nothing with these characters.
+_HARMLESS = (
+    r"\s*[+-](?:[$€£¥]?[\d\s().,/'\-\x{a0}\x{202f}]*(?:[eE][+-]?\d+|[%$€£¥]|(?i:x|ext\.?) ?\d+)?|(?i:inf|infinity))"
+    r"|\s*[=@]?"
+)
+_BATCH_ROWS = 2**15
+
+
+def csv_bytes(table: pd.DataFrame, separator: str, options: WriteOptions, remarks: Remarks) -> bytes:
+    """The table as UTF-8 text in which every line is ended."""
+    if not len(table.columns):
+        return b""
+    writer = _Writer(separator, options, alone=len(table.columns) == 1)
+    columns = side_by_side(writer.fields, [column for _, column in table.items()], len(table))
+    header = writer.text_fields(texts(list(table.columns))) if options.header else None
+    lines = [writer.lines([header[place : place + 1] for place in range(len(header))])] if header else []
+    lines += side_by_side(
+        lambda start: writer.lines([column.batch(start) for column in columns]),
+        range(0, len(table), _BATCH_ROWS),
+        len(table),
+    )
+    if escaped := sum(writer.escaped):
+        remarks.notes.append(
+            f"escaped {plural(escaped, 'value')} that a spreadsheet would run as a formula, with a leading ' "
+            "(escape_formulas=False turns this off)"
+        )
+    return b"".join(lines)
+
+
+class _Fields:
+    """A column's fields: either one for each row, or the different ones and each row's place among them."""
+
+    def __init__(self, text: pa.Array, places: pa.Array | None = None) -> None:
+        self.text, self.places = text, places
+
+    def batch(self, start: int) -> pa.Array:
+        if self.places is None:
+            return self.text[start : start + _BATCH_ROWS]
+        return self.text.take(self.places[start : start + _BATCH_ROWS])
+
+
+class _Writer:
+    def __init__(self, separator: str, options: WriteOptions, alone: bool) -> None:
+        self.separator, self.options, self.alone = separator, options, alone
+        self.escaped: list[int] = []
+        # In a file of one column, any usual separator would be taken for the file's own.
+        self.separators = separator + (",;|\t" if alone else "")
+        self.needs_quotes = rf'["\r\n{re.escape(self.separators)}]|^[ \t]|[ \t]$'
+
+    def fields(self, column: pd.Series[Any]) -> _Fields:
+        dtype = column.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            # Through objects for whole numbers and booleans, which a gap would turn into floats.
+            kept = object if dtype.categories.dtype.kind in "iub" else dtype.categories.dtype
+            return self.fields(column.astype(kept))
+        if dtype.kind in "iu":
+            numbers = _arrow(column).dictionary_encode()
+            return _Fields(self._quoted_if(numbers.dictionary.cast(TEXT), "-0123456789"), numbers.indices)
+        if dtype.kind == "b":
+            return _Fields(self._quoted(texts(["False", "True"])), _arrow(column).cast(pa.int8()))
+        if dtype.kind == "f":
+            text = _floats(column)
+            if self.options.decimal != ".":
+                text = pc.replace_substring(text, ".", self.options.decimal)
+            return _Fields(self._quoted_if(text, f"+-0123456789einf{self.options.decimal}"))
+        if dtype.kind == "M" and not isinstance(dtype, pd.ArrowDtype):
+            places, moments = pd.factorize(column)
+            text = _moments(pd.DatetimeIndex(moments), self.options.date_format)
+            return _Fields(self._quoted(text), pa.array(places, mask=places < 0))
+        if pd.api.types.is_object_dtype(dtype):
+            column = column.map(self._spelt, na_action="ignore")
+        return _Fields(self.text_fields(_arrow(column.astype("str")).cast(TEXT)))
+
+    def text_fields(self, text: pa.Array) -> pa.Array:
+        if self.options.escape_formulas and _holds(text, "=+-@\t\r"):
+            risky = matches(text, _FORMULA)
+            if count(risky) and (escaped := count(risky := pc.and_not(risky, matches(text, _HARMLESS)))):
+                self.escaped.append(escaped)
+                text = pc.if_else(risky, joined("'", text), text)
+        return self._quoted(text)
+
+    def lines(self, columns: list[pa.Array]) -> pa.Buffer:
+        if self.alone:  # An empty line would not be read as a row.
+            columns = [pc.if_else(pc.equal(columns[0], "").fill_null(True), pa.scalar('""', TEXT), columns[0])]
+        last = joined(columns[-1].fill_null(""), self.options.line_ending)
+        gap = pa.scalar(self.separator, TEXT)
+        return _characters(pc.binary_join_element_wise(*columns[:-1], last, gap, null_handling="replace"))
+
+    def _spelt(self, value: object) -> str:
+        if self.options.date_format and hasattr(value, "year") and hasattr(value, "strftime"):
+            return str(value.strftime(self.options.date_format))
+        return str(value).replace(".", self.options.decimal) if pd.api.types.is_number(value) else str(value)
+
+    def _quoted_if(self, text: pa.Array, alphabet: str) -> pa.Array:
+        return self._quoted(text) if self.separator in alphabet else text
+
+    def _quoted(self, text: pa.Array) -> pa.Array:
+        if not _holds(text, f'"\r\n \t{self.separators}'):
+            return text
+        needed = pc.match_substring_regex(text, self.needs_quotes)
+        return (
+            pc.if_else(needed, joined('"', pc.replace_substring(text, '"', '""'), '"'), text) if count(needed) else text
+        )
+
+
+def _arrow(column: pd.Series[Any]) -> pa.Array:
+    values = pa.array(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column)
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _characters(text: pa.Array) -> pa.Buffer:
+    """The values' bytes, end to end."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return pa.py_buffer(b"")
+    bounds = np.frombuffer(offsets, np.int64)
+    return data[bounds[text.offset] : bounds[text.offset + len(text)]]
+
+
+def _holds(text: pa.Array, characters: str) -> bool:
+    """Whether any value has one of these ASCII characters: far quicker than a pattern on each value."""
+    content = _characters(text).to_pybytes()
+    return any(character in content for character in characters.encode())
+
+
+def _floats(column: pd.Series[Any]) -> pa.Array:
+    values = _arrow(column)
+    numbers = values.to_numpy(zero_copy_only=False)
+    gaps = np.isnan(numbers)
+    if numbers.dtype != np.float64:
+        return pa.array(numbers.astype(str), mask=gaps).cast(TEXT)
+    text = pa.array(numbers, mask=gaps).cast(TEXT)
+    text = pc.if_else(numbers == np.trunc(numbers), joined(text, ".0"), text)
+    # Arrow finds the same digits as Python, but turns to exponents at other sizes.
+    size = np.abs(numbers)
+    unlike = (size >= 1e10) | ((size < 1e-4) & (size > 0))
+    return pc.replace_with_mask(text, unlike, texts(list(map(repr, numbers[unlike].tolist()))))
+
+
+def _moments(moments: pd.DatetimeIndex, date_format: str | None) -> pa.Array:
+    """Dates alone if all are midnight, and otherwise with as many decimals as the finest needs."""
+    if date_format:
+        return texts(moments.strftime(date_format).tolist())
+    local = moments.tz_localize(None).to_numpy()
+    units = ("D", "s", "ms", "us", "ns")[moments.tz is not None :]
+    rounded = next(cut for unit in units if ((cut := local.astype(f"datetime64[{unit}]")) == local).all())
+    text = pa.array(rounded).cast(TEXT)
+    if moments.tz is None:
+        return text
+    _, firsts, places = np.unique(local - moments.tz_convert(None).to_numpy(), return_index=True, return_inverse=True)
+    offsets = [re.sub(r"^[\d:.]+", "", moments[first].isoformat().partition("T")[2]) for first in firsts]
+    return joined(text, texts(offsets).take(places))

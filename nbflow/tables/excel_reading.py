@@ -1,0 +1,115 @@
+"""Reading a sheet of a workbook."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+
+from nbflow.errors import DataError, plural, require, suggest
+from nbflow.tables.cells import cell_text, column_of
+from nbflow.tables.column_types import typed_table
+from nbflow.tables.formats import ReadOptions, Remarks
+from nbflow.tables.grid import HEAD_ROWS, data_rows, name_columns, take_header
+
+# Excel keeps 15 digits of a number.
+EXACT_BELOW = 10**15
+
+_ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b(?=[^>]*\bt="e")[^>]*\br="(\w+)"')
+_UNSAVED_FORMULA = re.compile(rb'<c\b(?![^>]*\bt="str")[^>]*\br="(\w+)"[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
+
+
+def read_excel(data: bytes, options: ReadOptions, remarks: Remarks) -> pd.DataFrame:
+    """The table on the sheet that the options name, or else on the first visible one that has cells."""
+    calamine = require("python_calamine", "excel", "Reading a workbook")
+    try:
+        with calamine.CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
+            sheet = _choose_sheet(workbook, calamine, options.sheet, remarks)
+            grid = sheet.to_python(skip_empty_area=False)
+    except calamine.PasswordError:
+        raise DataError("the workbook has a password. Save a copy without one.") from None
+    except calamine.CalamineError as error:
+        raise DataError(f"it is not a whole workbook ({error}). Open it in Excel and save it again.") from None
+    _report_broken_cells(data, sheet.name, remarks)
+    rows = [[_value(cell, options.trim) for cell in row] for row in grid]
+
+    def spelt(row: list[Any]) -> list[str]:
+        return [cell_text(cell) or "" for cell in row]
+
+    header, before = take_header(list(map(spelt, rows[: HEAD_ROWS + (options.header_row or 0)])), options, remarks)
+    body = rows[before:]
+    empty = np.array([row.count(None) == len(row) for row in body], bool)
+    kept = data_rows(empty, before, lambda place: spelt(body[place]), options, remarks)
+    cells = list(zip(*(body[place] for place in kept), strict=True))
+    cells += [(None,) * len(kept)] * (len(header) - len(cells))
+    header += [""] * (len(cells) - len(header))
+    columns = {}
+    for name, place in name_columns(header, lambda place: cells[place].count(None) < len(kept), remarks).items():
+        columns[name] = column_of(cells[place], options.type_of(name))
+        if any(type(cell) is float and EXACT_BELOW <= cell < 1e20 for cell in cells[place]):
+            remarks.warnings.append(
+                f"Column {name!r} holds numbers of more than 15 digits, which Excel rounds. "
+                "If they are identifiers, have them exported as text cells."
+            )
+    return typed_table(columns, kept + before + 1, options, remarks)
+
+
+def _value(cell: Any, trim: bool) -> Any:
+    if type(cell) is str:
+        return (cell.strip(" \t") if trim else cell) or None
+    # A workbook stores every number as a float.
+    return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < EXACT_BELOW else cell
+
+
+def _choose_sheet(workbook: Any, calamine: Any, wanted: str | int | None, remarks: Remarks) -> Any:
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if isinstance(wanted, int) and wanted <= len(names):
+        return workbook.get_sheet_by_name(names[wanted - 1])
+    if wanted is not None:
+        if str(wanted) not in names:
+            raise DataError(f"it has no sheet {wanted!r}. {suggest(wanted, names)}")
+        return workbook.get_sheet_by_name(str(wanted))
+    visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
+    sheet = next((sheet for sheet in map(workbook.get_sheet_by_name, visible or names) if sheet.height), None)
+    if sheet is None:
+        raise DataError("it is empty, without even a header. Check the export that made it.")
+    if others := ", ".join(repr(name) for name in names if name != sheet.name):
+        remarks.notes.append(f"read the sheet {sheet.name!r}, not {others}")
+        if sheet.width == 1:
+            remarks.warnings.append(
+                f"The sheet {sheet.name!r} has one column, and may be a cover. Give sheet to confirm it or "
+                f"to choose another: {others}."
+            )
+    return sheet
+
+
+def _report_broken_cells(data: bytes, sheet: str, remarks: Remarks) -> None:
+    """Warn of errors such as #DIV/0! and of formulas with no saved result: calamine gives both as empty cells."""
+    xml = _sheet_xml(data, sheet)
+    for sign, pattern, cause, fix in (
+        (b't="e"', _ERROR_CELL, "an error, such as #N/A or #DIV/0!", "Mend the formulas"),
+        (b"<f", _UNSAVED_FORMULA, "a formula with no saved result", "Open the workbook in Excel and save it"),
+    ):
+        if sign in xml and (found := pattern.findall(xml)):
+            more = f" (and {plural(len(found) - 1, 'more cell')})" if len(found) > 1 else ""
+            remarks.warnings.append(f"Cell {found[0].decode()}{more} holds {cause}, and is read as missing. {fix}.")
+
+
+def _sheet_xml(data: bytes, name: str) -> bytes:
+    """The sheet's part of an .xlsx file. Other kinds of workbook have none."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+            links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+            attributes = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
+            link = next(value for key, value in attributes.items() if key.endswith("}id"))
+            target = {each.attrib["Id"]: each.attrib["Target"] for each in links}[link]
+            return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    except (zipfile.BadZipFile, KeyError):
+        return b""

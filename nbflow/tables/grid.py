@@ -1,0 +1,143 @@
+"""Finding the table in a grid of cells: its header under any titles, its columns' names, its last row."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbflow.errors import DataError, plural
+from nbflow.tables.column_types import GAP_MARKERS
+from nbflow.tables.formats import ReadOptions, Remarks
+from nbflow.tables.spelling import shown
+
+HEAD_ROWS = 100
+_MOST_TITLES_SHOWN = 5
+_VALUE = re.compile(r"[-+($€£]*\d[-+\d.,:/ TZ%)]*|true|false", re.IGNORECASE)
+_PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?)?")
+_TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
+
+Row = Sequence[str]
+
+
+def find_header(head: Sequence[Row]) -> int | None:
+    """The place of the header among a file's first rows, or None if they are all empty.
+
+    It is the first row that has anything in it, unless a later, fuller row shows that those above are titles.
+    """
+    filled = [place for place, row in enumerate(head) if any(row)]
+    header = filled[0] if filled else None
+    widest = 0
+    for place, next_place in zip(filled, filled[1:], strict=False):
+        widest = max(widest, _weight(head[place]))
+        if _count(head[next_place]) > widest and _starts_table(head, next_place, widest):
+            header = next_place
+    return header
+
+
+def _count(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _weight(row: Row) -> int:
+    """How many columns a row seems to name. A comment, or ``Exported:`` with its value, is one remark."""
+    cells = [cell for cell in row if cell]
+    if cells[0].startswith("# ") or (cells[0].endswith(":") and not cells[-1].endswith(":")):
+        return 1
+    return len(cells)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell)) and not _PERIOD.fullmatch(cell)
+
+
+def _starts_table(head: Sequence[Row], place: int, widest_above: int) -> bool:
+    row, below = head[place], [row for row in head[place + 1 :] if any(row)]
+    cells = [cell for cell in row if cell]
+    set_apart = not any(head[place - 1])
+    if _VALUE.fullmatch(cells[0]) or sum(_count(each) > widest_above for each in below) * 2 < len(below):
+        return False
+    if set_apart and widest_above == 1:
+        return True
+    if any(_is_value(cell) or cell in GAP_MARKERS for cell in cells):
+        return False
+    if set_apart or not below:
+        return set_apart
+    if widest_above == 1:
+        # An index that was saved without a name leaves a header such as ",price".
+        return not (len(cells) == len(row) == len(head[place - 1]) == 2 and head[place - 1][1])
+    # With no gap, only words over a column of values tell a header from a row that has too many fields.
+    columns = ([each[column] for each in below if column < len(each) and each[column]] for column in range(len(row)))
+    has_values = any(
+        name and column and all(map(_VALUE.fullmatch, column)) for name, column in zip(row, columns, strict=True)
+    )
+    return has_values and widest_above <= max(2, len(cells) // 2)
+
+
+def take_header(head: Sequence[Row], options: ReadOptions, remarks: Remarks) -> tuple[list[str], int]:
+    """The columns' names as written, and how many rows come before the data."""
+    if options.names and not options.header_row:
+        return list(options.names), 0
+    place = options.header_row - 1 if options.header_row else find_header(head)
+    if place is None:
+        raise DataError("it is empty, without even a header. Check the export that made it.")
+    if place >= len(head) or not any(head[place]):
+        raise DataError(f"header_row is {place + 1}, but that row is empty. Rows count from 1, empty ones too.")
+    if titles := [(number, row) for number, row in enumerate(head[:place], 1) if any(row)]:
+        listed = [f"{shown(' '.join(filter(None, row)))} (row {number})" for number, row in titles[:_MOST_TITLES_SHOWN]]
+        more = ", ..." if len(titles) > len(listed) else ""
+        remarks.notes.append(f"skipped {plural(len(titles), 'title row')} above the header: {', '.join(listed)}{more}")
+    header = head[place]
+    values = [cell for cell in header if _is_value(cell)]
+    if not options.header_row and values and (_is_value(header[0]) or not all(re.search("[-/]", v) for v in values)):
+        remarks.warnings.append(
+            f"Row {place + 1} is read as the header, but {shown(values[0])} in it looks like data. "
+            "Give names=[...] if there is no header, or else header_row."
+        )
+    return list(options.names or header), place + 1
+
+
+def name_columns(header: Row, has_values: Callable[[int], bool], remarks: Remarks) -> dict[str, int]:
+    """Each column's own name, and its place. One with neither a name nor a value is left out."""
+    places: dict[str, int] = {}
+    taken = set(header)
+    repeats: dict[str, int] = {}
+    for place, written in enumerate(header):
+        if not written and not has_values(place):
+            continue
+        name = stem = written or f"column {place + 1}"
+        while name in places or (name != written and name in taken):
+            repeats[stem] = repeats.get(stem, 1) + 1
+            name = f"{stem} {repeats[stem]}"
+        if not written and place == 0:
+            remarks.notes.append(f"the first column has no name, and is called {name!r}")
+        elif name != written:
+            cause = f"repeats the name {written!r}" if written else "has values but no name"
+            remarks.warnings.append(
+                f"Column {place + 1} {cause}, and is called {name!r}. If the header is another row, give header_row."
+            )
+        places[name] = place
+    return places
+
+
+def data_rows(
+    empty: NDArray[np.bool_], before: int, row_at: Callable[[int], Row], options: ReadOptions, remarks: Remarks
+) -> NDArray[np.intp]:
+    """The places of the rows that are data, among those under the header, which is row ``before``."""
+    kept = np.flatnonzero(~empty)
+    if skipped := int(empty.sum()):
+        remarks.notes.append(f"skipped {plural(skipped, 'empty row')}")
+    if options.footer_rows > len(kept):
+        raise DataError(f"footer_rows is {options.footer_rows}, but it has {plural(len(kept), 'row')}.")
+    if options.footer_rows:
+        first = shown(" ".join(filter(None, row_at(kept[-options.footer_rows]))))
+        remarks.notes.append(f"skipped {plural(options.footer_rows, 'footer row')}, from {first}")
+        return kept[: -options.footer_rows]
+    if len(kept) > 1 and _TOTAL.fullmatch(label := next(filter(None, row_at(kept[-1])), "")):
+        remarks.warnings.append(
+            f"The last row (row {before + kept[-1] + 1}) starts with {label!r}, and is kept as data. "
+            "If it holds totals, give footer_rows=1."
+        )
+    return kept

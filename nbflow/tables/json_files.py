@@ -1,0 +1,170 @@
+"""Reading and writing JSON and JSON Lines."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+
+from nbflow.errors import DataError, suggest
+from nbflow.tables.cells import column_of
+from nbflow.tables.column_types import typed_table
+from nbflow.tables.csv_syntax import line_at
+from nbflow.tables.formats import ReadOptions, Remarks
+from nbflow.tables.spelling import shown
+
+# Records whose keys are data, each different, would make a table of gaps that fills the memory.
+MOST_KEYS = 10_000
+
+_SPACE = re.compile(r"\s*")
+
+
+def read_json(text: str, lines: bool, options: ReadOptions, remarks: Remarks) -> pd.DataFrame:
+    """The table in JSON text, which may hold one value or one on each line."""
+    values = _parse(text)
+    if not values and not lines:
+        raise DataError("it is empty, without even []. Check the export that made it.")
+    if len(values) == 1 and (not lines or isinstance(values[0], list)):
+        values = _records(values[0], options.records, remarks)
+    elif options.records:
+        values = [record for page in values for record in _records(page, options.records, remarks)]
+    for number, record in enumerate(values, 1):
+        if not isinstance(record, dict):
+            raise DataError(
+                f"record {number} is {shown(json.dumps(record))}, not an object. "
+                'A table is a list of objects, as in [{"id": 1}, {"id": 2}].'
+            )
+    names = list(dict.fromkeys(name for record in values for name in record))
+    if len(names) > MOST_KEYS:
+        raise DataError(f"its records have {len(names):,} different keys, and the limit is {MOST_KEYS:,}.")
+    if not values:  # With no record to show the columns, the options are all that knows them.
+        named = [given for given in (options.types, options.missing) if isinstance(given, Mapping)]
+        names = [name for given in named for name in given]
+    columns = {name: column_of([record.get(name) for record in values], options.type_of(name)) for name in names}
+    return typed_table(columns, range(1, len(values) + 1), options, remarks)
+
+
+def _parse(text: str) -> list[Any]:
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_object, parse_constant=lambda name: None if name == "NaN" else float(name)
+    )
+    values, position = [], 0
+    try:
+        while (position := _skip_space(text, position)) < len(text):
+            value, position = decoder.raw_decode(text, position)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos : error.pos + 100].strip()
+        found = f"at {shown(rest.splitlines()[0])}" if rest else "where the file ends"
+        raise DataError(
+            f"line {line_at(text, error.pos)} is not JSON, {found} ({error.msg}). "
+            "Check that the file is whole, with no comment, and no comma after a last item."
+        ) from None
+    except (RecursionError, ValueError):
+        raise DataError(
+            f"the value that starts on line {line_at(text, position)} is nested too deeply, "
+            "or has a number with thousands of digits."
+        ) from None
+    return values
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = pd.Index([key for key, _ in pairs])
+        raise DataError(f"an object has the key {keys[keys.duplicated()][0]!r} twice, so one value would be lost.")
+    return found
+
+
+def _records(value: Any, path: str | None, remarks: Remarks) -> list[Any]:
+    """The rows in a whole document."""
+    for key in [] if path is None else [path] if isinstance(value, dict) and path in value else path.split("."):
+        if not isinstance(value, dict) or key not in value:
+            near = suggest(key, value) if isinstance(value, dict) else "There is no object at that place."
+            raise DataError(f"records names the key {key!r}, which is not in the file. {near}")
+        value = value[key]
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    lists = _lists_of_objects(value, "")
+    if len(lists) > 1:
+        lists = {key: rows for key, rows in lists.items() if rows} or lists
+    if len(lists) == 1:
+        [(key, rows)] = lists.items()
+        remarks.notes.append(f"read the records under {key!r}")
+        return rows
+    if value and all(isinstance(item, list) for item in value.values()) and not any(lists.values()):
+        if len({len(item) for item in value.values()}) == 1:
+            return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    if lists:
+        raise DataError(f"it holds several lists: {', '.join(map(repr, lists))}. Give records to name the table.")
+    if value and all(isinstance(item, dict | list) for item in value.values()):
+        raise DataError(
+            "it is an object whose keys could be rows or columns. "
+            "Save it as a list of objects, as to_json(orient='records') does, or give records."
+        )
+    remarks.notes.append("the file is one object, read as one row")
+    return [value]
+
+
+def _lists_of_objects(value: dict[str, Any], prefix: str) -> dict[str, list[Any]]:
+    found = {}
+    for key, item in value.items():
+        if isinstance(item, list) and (not item or isinstance(item[0], dict)):
+            found[prefix + key] = item
+        elif isinstance(item, dict):
+            found |= _lists_of_objects(item, f"{prefix}{key}.")
+    return found
+
+
+def json_text(table: pd.DataFrame, lines: bool, remarks: Remarks) -> str:
+    """The table as JSON, a record on each line. Unlike ``to_json``, it keeps every digit of a float."""
+    if table.empty and len(table.columns):
+        remarks.notes.append("with no rows, JSON cannot hold the columns' names")
+    columns = []
+    for name, column in table.items():
+        cells = column.to_numpy(dtype=object, na_value=None).tolist()
+        plain = column.dtype.kind in "biu" or isinstance(column.dtype, pd.StringDtype)
+        columns.append(cells if plain else [as_json(cell, str(name)) for cell in cells])
+        if column.dtype.kind == "f" and np.isinf(column).any():
+            remarks.notes.append(f"JSON has no infinity, so column {name!r} has it as text")
+    encode, names = json.JSONEncoder(ensure_ascii=False).encode, list(table.columns)
+    records = [encode(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+    if lines:
+        return "".join(f"{record}\n" for record in records)
+    return "[\n" + ",\n".join(records) + "\n]\n" if records else "[]\n"
+
+
+def as_json(value: Any, column: str) -> Any:
+    """A cell as what JSON can hold: gaps as null, and dates, decimals and infinity as exact text."""
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else None if math.isnan(value) else str(value)
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, np.integer | np.bool_):
+        return value.item()
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat()
+    if isinstance(value, dt.timedelta):
+        return pd.Timedelta(value).isoformat()
+    if isinstance(value, Decimal | UUID | pd.Period | pd.Interval | np.datetime64):
+        return str(value)
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item, column) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [as_json(item, column) for item in value]
+    raise DataError(f"column {column!r} holds a {type(value).__name__}, which this format cannot. Turn it into text.")
