@@ -63,9 +63,10 @@ class Remembered:
     _text: str = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.value, str) and mask(self.value) != self.value:
+        text = json.dumps(encode(self.value))
+        if isinstance(self.value, str | list | tuple | set | dict) and mask(text) != text:
             raise NotStorable("it holds a secret")
-        object.__setattr__(self, "_text", json.dumps(encode(self.value)))
+        object.__setattr__(self, "_text", text)
 
     def apply(self, db: Connection, run_id: str, now: float) -> None:
         db.execute("REPLACE INTO parameters VALUES (?, ?, ?, ?, ?)", [self.flow, self.name, self._text, run_id, now])

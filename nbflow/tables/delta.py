@@ -1,0 +1,166 @@
+"""Which rows of a table are new, changed or gone since they were last saved, and what is saved next.
+
+A *ledger* is a DataFrame with a row for each key: the key's columns, numbered from "0", then the two words of
+its row's hash and its ``fate``. A state is a ledger of what was saved, in which a key's last entry counts, and
+one of *marks*: keys that were passed on and not saved since, so that nobody knows what the receiver has for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbflow.tables.hashing import as_text, hash_rows
+from nbflow.tables.matching import Mask, Positions, identify, locate, pick, refuse_gaps, refuse_repeats, same
+
+# A key's fate: passed on with its row, reported as deleted, or marked earlier and not passed on this time.
+NEW, CHANGED, DELETED, WAITING = range(4)
+_BOOKKEEPING = ["low", "high", "fate"]
+
+
+@dataclass(frozen=True)
+class Delta:
+    """What a comparison found. ``passed`` says which rows go on, and ``marks`` must be stored before they do."""
+
+    passed: Mask
+    deleted: pd.DataFrame
+    marks: pd.DataFrame
+    new: int
+    changed: int
+    unchanged: int
+    offered_again: int
+
+
+def empty_ledger(key_width: int) -> pd.DataFrame:
+    return pd.DataFrame({str(position): [] for position in range(key_width)}).assign(
+        low=np.int64(0), high=np.int64(0), fate=np.int8(NEW)
+    )
+
+
+def ledger_of(
+    table: pd.DataFrame, key: Sequence[Hashable], columns: Sequence[Hashable] | None, label: str
+) -> pd.DataFrame:
+    """The ledger of a table as it is now. Its hashes cover ``columns``, or else all, less the key."""
+    if table.shape == (0, 0):  # An empty list of dicts cannot say what its columns are.
+        return empty_ledger(len(key))
+    keys = pick(table, key, label)
+    refuse_gaps(table, keys, label)
+    watched = table if columns is None else pick(table, columns, label)
+    hashes = hash_rows(watched.iloc[:, [name not in key for name in watched.columns]])
+    return _plain(keys).assign(low=hashes[:, 0], high=hashes[:, 1], fate=np.int8(NEW))
+
+
+def compare(
+    now: pd.DataFrame, saved: pd.DataFrame, marks: pd.DataFrame, *, key: Sequence[Hashable], deletions: bool, label: str
+) -> Delta:
+    """Compare three ledgers. With ``deletions``, the keys that are no longer there are reported."""
+    (now_ids, saved_ids, mark_ids), bound = identify([_keys(now), _keys(saved), _keys(marks)])
+    refuse_repeats(_keys(now).set_axis(list(key), axis=1), now_ids, bound, label)
+    places = locate(now_ids, saved_ids, bound)
+    known = places >= 0
+    marked = locate(now_ids, mark_ids, bound) >= 0
+    passed = marked | ~known
+    for word in ("low", "high") if len(saved) else ():
+        passed |= now[word].to_numpy() != saved[word].to_numpy()[places]
+
+    absent = [marks[locate(mark_ids, now_ids, bound) < 0]]
+    if deletions:
+        seen = np.concatenate([now_ids, mark_ids])
+        lost = np.flatnonzero(locate(saved_ids, seen, bound) < 0)
+        absent.append(saved.iloc[lost[_is_last(saved_ids[lost], bound)]])
+    gone = stack(absent).assign(fate=np.int8(DELETED if deletions else WAITING))
+    deleted = _keys(gone if deletions else gone[:0])
+    if len(now) or not len(deleted):
+        deleted = pd.DataFrame({name: _fit(column, now[name].dtype) for name, column in deleted.items()})
+    new, going = int((~known).sum()), int(passed.sum())
+    return Delta(
+        passed=passed,
+        deleted=deleted.set_axis(list(key), axis=1),
+        marks=stack([now.assign(fate=np.where(known, np.int8(CHANGED), np.int8(NEW)))[passed], gone]),
+        new=new,
+        changed=going - new,
+        unchanged=len(now) - going,
+        offered_again=int(marked.sum()),
+    )
+
+
+def find_rejected(marks: pd.DataFrame, key: Sequence[Hashable], rejected: Sequence[pd.DataFrame]) -> Mask | None:
+    """Which marks the rejected rows belong to, or None if any of those rows has no key that was passed on."""
+    found = np.zeros(len(marks), bool)
+    for rows in rejected:
+        if not len(rows):
+            continue
+        if any(sum(column == name for column in rows.columns) != 1 for name in key):
+            return None
+        (row_ids, mark_ids), bound = identify([_plain(pick(rows, key, "the rejected rows")), _keys(marks)])
+        places = locate(row_ids, mark_ids, bound)
+        if (places < 0).any() or (marks["fate"].to_numpy()[places] == WAITING).any():
+            return None
+        found[places] = True
+    return found
+
+
+def settle(marks: pd.DataFrame, rejected: Mask) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The marks that count as delivered, and those that stay."""
+    delivered = (marks["fate"].to_numpy() != WAITING) & ~rejected
+    return marks[delivered], marks[~delivered].assign(fate=np.int8(WAITING))
+
+
+def compact(ledgers: list[pd.DataFrame]) -> pd.DataFrame:
+    """The last entry of each key in the ledgers, unless it says that the key was deleted."""
+    ledger = stack(ledgers)
+    kept = ledger["fate"].to_numpy() != DELETED
+    if sum(1 for part in ledgers if len(part)) > 1:
+        [ids], bound = identify([_keys(ledger)])
+        kept &= _is_last(ids, bound)
+    return ledger.loc[kept]
+
+
+def _is_last(ids: Positions, bound: int) -> Mask:
+    return np.asarray(locate(ids, ids, bound) == np.arange(len(ids)))
+
+
+def _keys(ledger: pd.DataFrame) -> pd.DataFrame:
+    return ledger.iloc[:, : -len(_BOOKKEEPING)]
+
+
+def _plain(keys: pd.DataFrame) -> pd.DataFrame:
+    """Key columns under their numbers, in types that can also hold the keys of other runs."""
+    plain = {}
+    for position, (_, column) in enumerate(keys.reset_index(drop=True).items()):
+        if isinstance(column.dtype, pd.CategoricalDtype) and not column.hasnans:
+            column = column.astype(column.dtype.categories.dtype)
+        elif isinstance(column.dtype, pd.SparseDtype):
+            column = pd.Series(column.to_numpy())
+        plain[str(position)] = as_text(column)
+    return pd.DataFrame(plain, copy=False)
+
+
+def _fit(column: pd.Series, dtype: Any) -> pd.Series:
+    """The column with this type, if that alters none of its values."""
+    if column.dtype != dtype:
+        with suppress(ValueError, TypeError, ArithmeticError, NotImplementedError), np.errstate(all="ignore"):
+            if same(column, fitted := column.astype(dtype)).all():
+                return fitted
+    return column
+
+
+def stack(ledgers: list[pd.DataFrame]) -> pd.DataFrame:
+    """The ledgers, one under another. ``pd.concat`` alone would round large integers that meet floats."""
+    filled = [ledger.reset_index(drop=True) for ledger in ledgers if len(ledger)]
+    if len(filled) < 2:
+        return (filled or ledgers)[0]
+    return pd.DataFrame({name: _join([ledger[name] for ledger in filled]) for name in filled[0]}, copy=False)
+
+
+def _join(columns: list[pd.Series]) -> pd.Series:
+    for dtype in [column.dtype for column in reversed(columns) if column.dtype != object]:
+        fitted = [_fit(column, dtype) for column in columns]
+        if all(column.dtype == dtype for column in fitted):
+            return pd.concat(fitted, ignore_index=True)
+    return pd.concat([column.astype(object) for column in columns], ignore_index=True)

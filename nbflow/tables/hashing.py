@@ -1,0 +1,273 @@
+"""The stored encoding of values and rows, which depends on what a value is and not on how it is held.
+
+Every value becomes a *cell* of 16 bytes. Most hold the value itself, as two little-endian 64-bit words; the
+rest are the XXH3-128 digest of its bytes, seeded with its kind. A row's hash is the XXH3-128 digest of a
+header and its cells. docs/delivery.md specifies it. Saved states rely on every bit: a change needs a new VERSION.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import struct
+from collections.abc import Iterable, Mapping, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest as digest
+
+from nbflow.errors import DataError
+
+VERSION = 1
+# Past this power of ten a Decimal is hashed by its digits, since working out its value could take hours.
+LARGEST_EXPONENT = 1000
+
+# Kinds that a cell holds in its first word.
+_MISSING, _BOOLEAN, _FLOAT, _INTEGER, _LOCAL_TIME, _INSTANT, _DURATION = range(7)
+# Kinds that seed a digest. Text has the default seed, 0.
+_BYTES, _NUMBER, _TIME_OF_DAY, _LIST, _SET, _DICT, _PERIOD, _INTERVAL, _COMPLEX, _FOREIGN = range(1, 11)
+
+_MISSING_CELL = bytes(16)
+_SPELT_AS_TEXT = (UUID, PurePath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
+_EPOCH = dt.datetime(1970, 1, 1)
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_CELLS_AT_ONCE = 2**20  # Bounds the memory, whatever the size of the table.
+_ROWS_IN_CACHE = 2048
+_MOST_THREADS = 4
+
+Words = NDArray[np.int64]
+"""Cells or hashes: a row of two words for each."""
+
+
+def hash_rows(table: pd.DataFrame) -> Words:
+    """The 128-bit hash of each row. It covers the columns' names, but not their order nor the index.
+
+    Raises DataError for a value of a type whose content cannot be told.
+    """
+    names = [cell(name) for name in table.columns]
+    order = sorted(range(len(names)), key=names.__getitem__)
+    header = digest(b"".join(sorted(names)), VERSION)
+    columns = [table.iloc[:, position] for position in order]
+    step = max(_ROWS_IN_CACHE, _CELLS_AT_ONCE // (len(columns) + 1))
+
+    def hash_from(start: int) -> bytes:
+        block = np.empty((len(columns) + 1, min(step, len(table) - start), 2), "<i8")
+        block[0].view("V16")[:] = header
+        for column, out in zip(columns, block[1:], strict=True):
+            _fill(out, column.iloc[start : start + step], strict=True)
+        return _digest_records(block.view("V16")[:, :, 0].T)
+
+    starts = range(0, len(table), step)
+    if len(starts) < 2:
+        return _words(map(hash_from, starts))
+    with ThreadPoolExecutor(min(_MOST_THREADS, pa.cpu_count())) as pool:  # numpy and Arrow let go of the GIL.
+        return _words(pool.map(hash_from, starts))
+
+
+def _digest_records(rows: NDArray[np.void]) -> bytes:
+    digests: list[bytes] = []
+    for first in range(0, len(rows), _ROWS_IN_CACHE):
+        records = np.ascontiguousarray(rows[first : first + _ROWS_IN_CACHE]).view(f"V{16 * rows.shape[1]}")
+        digests.append(b"".join(map(digest, records.ravel().tolist())))
+    return b"".join(digests)
+
+
+def cells(column: pd.Series, *, strict: bool = True) -> Words:
+    """The cell of each value. With ``strict=False``, an object of an unknown type goes by its ``repr``."""
+    out = np.empty((len(column), 2), "<i8")
+    _fill(out, column, strict)
+    return out
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """The column with the ``str`` type, if it holds only text and missing values; otherwise as it is."""
+    if column.dtype == object and pd.api.types.infer_dtype(column, skipna=True) == "string":
+        with suppress(UnicodeError):  # Arrow cannot hold half a surrogate pair.
+            return column.astype("str")
+    return column
+
+
+def _fill(out: Words, column: pd.Series, strict: bool) -> None:
+    """Write what ``cell`` gives for each value, by whole columns where the type allows."""
+    column = as_text(column)
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes, used = column.factorize()
+        _spread(out, cells(pd.Series(np.asarray(used, dtype=object), dtype=object), strict=strict), codes)
+    elif dtype.type is str and getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU":
+        codes, used = column.array.factorize()
+        _spread(out, _words(map(digest, pa.array(used).cast(pa.large_binary()).to_numpy(False).tolist())), codes)
+    elif dtype.kind in "mM" and not isinstance(dtype, pd.SparseDtype):
+        _fill_times(out, column)
+    elif (numbers := _numbers(column)) is not None:
+        _fill_numbers(out, numbers)
+        if dtype.kind == "f" or not isinstance(dtype, np.dtype):
+            missing = np.isnan(numbers) if dtype.kind == "f" else column.isna().to_numpy()
+            out[np.flatnonzero(missing)] = _MISSING
+    else:
+        try:
+            out[:] = _words([cell(value, strict) for value in column.tolist()])
+        except (DataError, RecursionError) as error:
+            cause = error if isinstance(error, DataError) else "a value that holds itself, or is nested too deeply"
+            raise DataError(
+                f"column {column.name!r} has {cause}, so a change in it cannot be told. "
+                "Turn it into text, or leave it out with columns=[...]."
+            ) from None
+
+
+def _words(parts: Iterable[bytes]) -> Words:
+    return np.frombuffer(b"".join(parts), "<i8").reshape(-1, 2)
+
+
+def _spread(out: Words, distinct: Words, codes: NDArray[np.intp]) -> None:
+    with_missing = np.vstack([distinct, _words([_MISSING_CELL])])  # A missing value has the code -1.
+    np.take(with_missing, codes, axis=0, out=out, mode="wrap")
+
+
+def _numbers(column: pd.Series) -> NDArray[Any] | None:
+    """The column as booleans, int64 or float64, if one of them holds it exactly. Missing integers become 0."""
+    dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biuf" or dtype.itemsize > 8:
+        return None
+    if isinstance(column.dtype, np.dtype):
+        numbers = column.to_numpy()
+    else:
+        numbers = column.array.to_numpy(dtype, na_value=np.nan if dtype.kind == "f" else dtype.type(0).item())
+    if dtype.kind == "u" and numbers.max(initial=0) >= 2**63:
+        return None
+    return numbers.astype({"b": bool, "f": np.float64}.get(dtype.kind, np.int64), copy=False)
+
+
+def _fill_numbers(out: Words, numbers: NDArray[Any]) -> None:
+    if numbers.dtype == bool:
+        out[:, 0], out[:, 1] = _BOOLEAN, numbers
+        return
+    floats = out.view("<f8")[:, 1]
+    out[:, 0] = _FLOAT
+    with np.errstate(invalid="ignore"):
+        np.add(numbers, 0.0, out=floats)  # Adding zero turns -0.0 into 0.0.
+        if numbers.dtype.kind == "i" and not -(2**53) <= numbers.min(initial=0) <= numbers.max(initial=0) <= 2**53:
+            rounded = (floats >= 2.0**63) | (floats.astype(np.int64) != numbers)
+            out[rounded, 0], out[rounded, 1] = _INTEGER, numbers[rounded]
+
+
+def _fill_times(out: Words, column: pd.Series) -> None:
+    if isinstance(column.dtype, np.dtype):
+        times, zone = column.to_numpy(), None
+    else:
+        array = pa.array(column)
+        times, zone = np.asarray(array), getattr(array.type, "tz", None)
+    if np.datetime_data(times.dtype)[0] == "D":
+        times = times.astype("M8[s]")
+    ticks_a_second = _TICKS_A_SECOND[np.datetime_data(times.dtype)[0]]
+    seconds = times.view(np.int64) // ticks_a_second
+    nanoseconds = (times.view(np.int64) - seconds * ticks_a_second) * (10**9 // ticks_a_second)
+    kind = _DURATION if times.dtype.kind == "m" else _INSTANT if zone else _LOCAL_TIME
+    out[:, 0], out[:, 1] = nanoseconds << 8 | kind, seconds
+    out[np.flatnonzero(np.isnat(times))] = _MISSING
+
+
+def cell(value: Any, strict: bool = True) -> bytes:
+    """The 16 bytes that stand for one value."""
+    if isinstance(value, str):
+        return digest(value.encode(errors="surrogatepass"))
+    if value is None or value is pd.NA or value is pd.NaT:
+        return _MISSING_CELL
+    if isinstance(value, float):
+        return _MISSING_CELL if math.isnan(value) else struct.pack("<qd", _FLOAT, value + 0.0)
+    if isinstance(value, bool | np.bool_):
+        return struct.pack("<qq", _BOOLEAN, bool(value))
+    if isinstance(value, dt.date | dt.timedelta | np.datetime64 | np.timedelta64):
+        return _time_cell(value)
+    if isinstance(value, int | np.integer):
+        return _ratio_cell(int(value), 1)
+    if isinstance(value, Decimal):
+        return _decimal_cell(value)
+    if isinstance(value, np.floating) and not np.isfinite(value):
+        return cell(float(value))
+    if isinstance(value, np.floating | Fraction):
+        return _ratio_cell(*value.as_integer_ratio())
+    if isinstance(value, bytes | bytearray | memoryview):
+        return digest(bytes(value), _BYTES)
+    if isinstance(value, dt.time):
+        return digest(value.isoformat().encode(), _TIME_OF_DAY)
+    if isinstance(value, _SPELT_AS_TEXT):
+        return cell(str(value))
+    if isinstance(value, Enum):
+        return cell(value.value, strict)
+    return _compound_cell(value, strict)
+
+
+def _compound_cell(value: Any, strict: bool) -> bytes:
+    def of(kind: int, parts: Iterable[Any]) -> bytes:
+        return digest(b"".join([cell(part, strict) for part in parts]), kind)
+
+    if isinstance(value, np.ndarray):
+        return of(_LIST, value) if value.ndim else cell(value[()], strict)
+    if isinstance(value, list | tuple):
+        return of(_LIST, value)
+    if isinstance(value, Mapping):
+        return digest(b"".join(sorted(cell(key, strict) + cell(item, strict) for key, item in value.items())), _DICT)
+    if isinstance(value, Set):
+        return digest(b"".join(sorted(cell(item, strict) for item in value)), _SET)
+    if isinstance(value, pd.Period):
+        return of(_PERIOD, [value.asfreq("s", "start").ordinal, value.asfreq("s", "end").ordinal, value.ordinal])
+    if isinstance(value, pd.Interval):
+        return of(_INTERVAL, [value.left, value.right, value.closed])
+    if isinstance(value, complex | np.complexfloating):
+        return of(_COMPLEX, [value.real, value.imag])
+    if strict:
+        raise DataError(f"a value of type {type(value).__name__}")
+    return of(_FOREIGN, [type(value).__qualname__, repr(value)])
+
+
+def _ratio_cell(numerator: int, denominator: int) -> bytes:
+    with suppress(OverflowError):
+        if (nearest := numerator / denominator).as_integer_ratio() == (numerator, denominator):
+            return struct.pack("<qd", _FLOAT, nearest)
+    if denominator == 1 and -(2**63) <= numerator < 2**63:
+        return struct.pack("<qq", _INTEGER, numerator)
+    return digest(f"{numerator:x}/{denominator:x}".encode(), _NUMBER)
+
+
+def _decimal_cell(value: Decimal) -> bytes:
+    if not value.is_finite():
+        return _MISSING_CELL if value.is_nan() else cell(float(value))
+    if value and abs(value.adjusted()) > LARGEST_EXPONENT:
+        sign, digits, _ = value.as_tuple()
+        return digest(f"{'-' * sign}{''.join(map(str, digits)).rstrip('0')}E{value.adjusted()}".encode(), _NUMBER)
+    numerator, denominator = value.as_integer_ratio()
+    # A price of 19.99 is the same price whether the driver gives a Decimal or a float.
+    if denominator != 1 and Decimal(repr(nearest := float(value))) == value:
+        return cell(nearest)
+    return _ratio_cell(numerator, denominator)
+
+
+def _time_cell(value: Any) -> bytes:
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return cell(pd.Timestamp(value) if isinstance(value, np.datetime64) else pd.Timedelta(value))
+    if isinstance(value, dt.timedelta):
+        kind = _DURATION
+    else:
+        kind = _INSTANT if isinstance(value, dt.datetime) and value.utcoffset() is not None else _LOCAL_TIME
+    if isinstance(value, pd.Timestamp | pd.Timedelta):
+        nanoseconds = int(value.asm8.view(np.int64)) * (10**9 // _TICKS_A_SECOND[value.unit])
+    else:
+        if isinstance(value, dt.datetime):
+            value = value.replace(tzinfo=None) - _EPOCH - (value.utcoffset() or dt.timedelta())
+        elif isinstance(value, dt.date):
+            value -= _EPOCH.date()
+        nanoseconds = value // dt.timedelta(microseconds=1) * 1000
+    seconds, nanoseconds = divmod(nanoseconds, 10**9)
+    return struct.pack("<qq", nanoseconds << 8 | kind, seconds)

@@ -1,0 +1,221 @@
+"""A delta state on disk: comparing a table with it, marking what goes on, and saving what was delivered."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from sqlite3 import Connection
+
+import pandas as pd
+import pyarrow as pa
+from xxhash import xxh3_64_digest
+
+from nbflow.errors import DataError, WorkspaceError, plural
+from nbflow.tables.delta import (
+    DELETED,
+    NEW,
+    Delta,
+    compact,
+    compare,
+    empty_ledger,
+    find_rejected,
+    ledger_of,
+    settle,
+    stack,
+)
+from nbflow.workspace.locks import StateLocks
+from nbflow.workspace.state import StateStore
+from nbflow.workspace.values import NotStorable, decode, encode
+
+PART_BYTES = 2**24  # SQLite refuses a blob of more than a gigabyte.
+_RECENT_SHARE = 1 / 8
+_TAGGED = ":json"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The rows that one DeltaHash passed on. Saving it records them as delivered.
+
+    Their keys and hashes are already on disk, as marks, so an offer is only a few plain values.
+    """
+
+    flow: str
+    state: str
+    id: str
+    key: tuple[Hashable, ...]
+    rejected: tuple[pd.DataFrame, ...] = field(default=(), repr=False, compare=False)
+
+    def less(self, rejected: Sequence[pd.DataFrame]) -> Offer:
+        """The offer without the rows that later steps rejected."""
+        return replace(self, rejected=(*self.rejected, *rejected))
+
+    def apply(self, db: Connection, run_id: str, now: float) -> str | None:
+        ledgers = _Ledgers(db, self.flow, self.state, len(self.key))
+        subject = f"The state {self.state!r} of {self.flow!r}"
+        if not ledgers.row or ledgers.row["offer"] != self.id:
+            return f"{subject} was not saved, because it was reset, or used by another run, after it was compared."
+        marks = ledgers.read("marks")
+        rejected = find_rejected(marks, self.key, self.rejected)
+        if rejected is None:
+            return (
+                f"{subject} was not saved, because rejected rows no longer carry their key "
+                f"({', '.join(map(str, self.key))}). All its rows will be offered again. "
+                "Keep the key unchanged up to the step that rejects rows."
+            )
+        delivered, marks = settle(marks, rejected)
+        keys = ledgers.add(delivered)
+        ledgers.write("marks", marks)
+        db.execute(
+            "UPDATE deltas SET keys = ?, unsaved = ?, run = ?, saved = ? WHERE flow = ? AND name = ?",
+            [keys, len(marks), run_id, now, self.flow, self.state],
+        )
+        if count := int(rejected.sum()):
+            return f"{subject} was saved without {plural(count, 'rejected row')}, which will be offered again."
+        return None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """``offer`` is None if nothing goes on or nothing was marked. ``old_key`` is set if the state had another key."""
+
+    delta: Delta
+    offer: Offer | None
+    found_state: bool
+    old_key: list[str] | None
+
+
+def offer_changes(
+    store: StateStore,
+    flow: str,
+    state: str,
+    table: pd.DataFrame,
+    *,
+    key: Sequence[Hashable],
+    columns: Sequence[Hashable] | None = None,
+    deletions: bool = False,
+    label: str = "the table",
+    locks: StateLocks | None,
+) -> Comparison:
+    """Compare ``table`` with a state, and durably mark the keys that are about to travel.
+
+    With ``locks=None`` it only looks: it takes no lock, leaves no mark and makes no offer.
+    """
+    if locks:
+        locks.take(flow, state)
+    ordered = tuple(sorted(key, key=str))
+    names = [str(name) for name in ordered]
+    saved = marks = empty_ledger(len(key))
+    found_state, old_key, last_offer = False, None, None
+    with store.file.reading() as db:
+        if db and (row := (ledgers := _Ledgers(db, flow, state, len(key))).row):
+            if json.loads(row["key"]) == names:
+                saved, marks = stack([ledgers.read("base"), ledgers.read("recent")]), ledgers.read("marks")
+                found_state, last_offer = row["run"] is not None, row["offer"]
+            else:
+                old_key = json.loads(row["key"])
+    if old_key and deletions:
+        raise DataError(
+            f"the state {state!r} was kept by the key {old_key}, not {names}, so it cannot tell which rows were "
+            f"deleted. Go back to that key, or start afresh with nf.Workspace().reset_state({flow!r})."
+        )
+    now = ledger_of(table, ordered, columns, label)
+    delta = compare(now, saved, marks, key=ordered, deletions=deletions, label=label)
+    delta = replace(delta, deleted=delta.deleted.iloc[:, [ordered.index(name) for name in key]])
+    if not locks or not (delta.passed.any() or len(delta.deleted) or old_key or len(marks)):
+        return Comparison(delta, None, found_state, old_key)
+
+    # An offer that repeats the last one keeps its id, so that either run can still be resumed and save.
+    repeats = last_offer and delta.marks.equals(marks)
+    offer = Offer(flow, state, last_offer if last_offer and repeats else uuid.uuid4().hex, ordered)
+    with store.file.writing() as db:
+        locks.take_within(db, flow, state)
+        if old_key:
+            for stale in ("deltas", "ledgers"):
+                db.execute(f"DELETE FROM {stale} WHERE flow = ? AND name = ?", [flow, state])
+        _Ledgers(db, flow, state, len(key)).write("marks", delta.marks)
+        db.execute(
+            """INSERT INTO deltas (flow, name, key, offer, unsaved) VALUES (?, ?, ?, ?, ?)
+            ON CONFLICT (flow, name) DO UPDATE SET offer = excluded.offer, unsaved = excluded.unsaved""",
+            [flow, state, json.dumps(names), offer.id, len(delta.marks)],
+        )
+    return Comparison(delta, offer if delta.passed.any() or len(delta.deleted) else None, found_state, old_key)
+
+
+class _Ledgers:
+    """One state's ledgers, inside a transaction. Each is an Arrow file, cut into parts.
+
+    Beside the "marks", what was saved is split into "base" and "recent", so that saving a few rows writes little.
+    """
+
+    def __init__(self, db: Connection, flow: str, state: str, key_width: int) -> None:
+        self._db = db
+        self._owner = [flow, state]
+        self._key_width = key_width
+        self.row = db.execute("SELECT * FROM deltas WHERE flow = ? AND name = ?", self._owner).fetchone()
+
+    def read(self, role: str) -> pd.DataFrame:
+        query = "SELECT checksum, data FROM ledgers WHERE flow = ? AND name = ? AND role = ? ORDER BY part"
+        parts = self._db.execute(query, [*self._owner, role]).fetchall()
+        if any(xxh3_64_digest(data) != checksum for checksum, data in parts):
+            raise self._damaged()
+        try:
+            ledger = _from_arrow(b"".join(data for _, data in parts)) if parts else empty_ledger(self._key_width)
+        except pa.ArrowInvalid as error:
+            raise self._damaged() from error
+        if role == "marks" and len(ledger) != self.row["unsaved"]:
+            raise self._damaged()
+        return ledger
+
+    def add(self, delivered: pd.DataFrame) -> int:
+        """Record marks as saved, and say how many keys are saved now."""
+        recent, fates = self.read("recent"), delivered["fate"]
+        keys: int = self.row["keys"]
+        if len(recent) + len(delivered) <= keys * _RECENT_SHARE and not (fates == DELETED).any():
+            self.write("recent", compact([recent, delivered]))
+            return keys + int((fates == NEW).sum())
+        base = compact([self.read("base"), recent, delivered])
+        self.write("base", base)
+        self.write("recent", recent[:0])
+        return len(base)
+
+    def write(self, role: str, ledger: pd.DataFrame) -> None:
+        self._db.execute("DELETE FROM ledgers WHERE flow = ? AND name = ? AND role = ?", [*self._owner, role])
+        data = _to_arrow(ledger.reset_index(drop=True)) if len(ledger) else b""
+        for number, start in enumerate(range(0, len(data), PART_BYTES)):
+            part = data[start : start + PART_BYTES]
+            values = [*self._owner, role, number, xxh3_64_digest(part), part]
+            self._db.execute("INSERT INTO ledgers VALUES (?, ?, ?, ?, ?, ?)", values)
+
+    def _damaged(self) -> WorkspaceError:
+        flow, state = self._owner
+        return WorkspaceError(
+            f"The saved state {state!r} of {flow!r} is damaged. Restore state.db from a backup, or send every row "
+            f"again with nf.Workspace().reset_state({flow!r}). Nothing stored has changed."
+        )
+
+
+def _to_arrow(ledger: pd.DataFrame) -> memoryview:
+    columns = {}
+    for name, column in ledger.items():
+        if column.dtype == object:  # Arrow would refuse mixed types, or change them.
+            try:
+                columns[f"{name}{_TAGGED}"] = pd.Series([json.dumps(encode(value)) for value in column], dtype="str")
+            except NotStorable as error:
+                raise DataError(f"the key cannot be saved: {error}. Turn the key into text first.") from None
+        else:
+            columns[str(name)] = column
+    table = pa.Table.from_pandas(pd.DataFrame(columns, copy=False), preserve_index=False, nthreads=1)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue())
+
+
+def _from_arrow(data: bytes) -> pd.DataFrame:
+    ledger: pd.DataFrame = pa.ipc.open_file(data).read_all().to_pandas(split_blocks=True, use_threads=False)
+    for name in ledger.columns:
+        if name.endswith(_TAGGED):
+            ledger[name] = pd.Series(decode(json.loads(f"[{','.join(ledger[name].tolist())}]")), dtype=object)
+    return ledger.rename(columns=lambda name: name.removesuffix(_TAGGED))
