@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
 from urllib.parse import unquote
 
-from nbflow.errors import ActionError
+from nbflow.errors import ActionError, FlowError
 from nbflow.language.secrets import MASK, Secret, mask, protect
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -171,3 +172,18 @@ def failure(message: str, cause: BaseException) -> ActionError:
 
 def stop_if_cancelled() -> None:
     """Raise if the step that made this call has timed out or been cancelled."""
+
+
+def in_dry_run() -> bool:
+    """Whether this call is made by a step of a dry run."""
+    return False
+
+
+def on_cancel(interrupt: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """Call ``interrupt``, from another thread, if the calling step times out or is cancelled during the block."""
+    return contextlib.nullcontext()
+
+
+def check_timeout(owner: str, timeout: object) -> None:
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise FlowError(f"{owner}'s timeout is a number of seconds above 0, not {timeout!r}.")

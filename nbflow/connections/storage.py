@@ -15,9 +15,17 @@ from urllib.parse import urlsplit
 
 import pandas as pd
 
-from nbflow.connections.base import Connection, action, failure, hide_password, hide_private, stop_if_cancelled
+from nbflow.connections.base import (
+    Connection,
+    action,
+    check_timeout,
+    failure,
+    hide_password,
+    hide_private,
+    stop_if_cancelled,
+)
 from nbflow.connections.filesystems.paths import UNFINISHED, inside
-from nbflow.connections.filesystems.site import SERVER_SCHEMES, Site, open_site, scheme_of
+from nbflow.connections.filesystems.site import SERVER_OPTIONS, Site, open_site, scheme_of
 from nbflow.errors import ActionError, FlowError, NbflowError, suggest
 from nbflow.language.secrets import Secret, mask, reveal
 
@@ -47,8 +55,7 @@ class Storage(Connection):
     def __init__(self, url: Path | Secret, *, timeout: float = 30, direct: bool = False, **options: Any) -> None:
         if not isinstance(url, str | os.PathLike | Secret):
             raise FlowError(f"Storage takes a folder or a URL such as 'sftp://host/in', not {type(url).__name__}.")
-        if not isinstance(timeout, Real) or not timeout > 0:
-            raise FlowError(f"Storage's timeout is a number of seconds above 0, not {timeout!r}.")
+        check_timeout("Storage", timeout)
         self.url = url if isinstance(url, Secret) else os.fspath(url)
         self.timeout = timeout
         self.direct = direct
@@ -164,7 +171,7 @@ class Storage(Connection):
             hide_password(url)
             _check_url(url, self.options)
         # Servers limit the logins of one user, so parallel branches share a session and take turns.
-        with self._turn if scheme_of(url) in SERVER_SCHEMES else contextlib.nullcontext():
+        with self._turn if scheme_of(url) in SERVER_OPTIONS else contextlib.nullcontext():
             try:
                 site = self._live_site(url)
             except NbflowError:
@@ -181,7 +188,7 @@ class Storage(Connection):
             except FileNotFoundError as error:
                 raise failure(f"{doing}: {_missing(site, full, verb, error)}", error) from None
             except BaseException as error:
-                if scheme_of(url) in SERVER_SCHEMES:
+                if scheme_of(url) in SERVER_OPTIONS:
                     self.close()
                 if not isinstance(error, Exception):
                     raise
@@ -221,7 +228,10 @@ def _check_url(url: str, options: dict[str, Any]) -> None:
             f"Storage takes {hide_password(url)!r} for a folder, which has no option {next(iter(options))!r}. "
             "A server's URL starts with ftp://, ftps://, sftp:// or s3://."
         )
-    if scheme in SERVER_SCHEMES:
+    if scheme in SERVER_OPTIONS:
+        for name in options:
+            if name not in SERVER_OPTIONS[scheme]:
+                raise FlowError(f"Storage on {scheme} has no option {name!r}. {suggest(name, SERVER_OPTIONS[scheme])}")
         try:
             parts = urlsplit(url, allow_fragments=False)
             sound = bool(parts.hostname) and parts.port != 0 and not parts.query

@@ -19,6 +19,7 @@ from typing import Any, cast
 from fsspec.implementations.ftp import FTPFileSystem
 
 _IMPLICIT_TLS_PORT = 990
+_LAST_WORD_SECONDS = 3
 _UNKNOWN_COMMAND = ("500", "502", "504")
 
 
@@ -72,6 +73,11 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
         else:
             self.ftp = ftplib.FTP(timeout=self.timeout, encoding=self.encoding)
         self.ftp.connect(self.host, self.port)
+        if isinstance(self.ftp, ftplib.FTP_TLS) and not isinstance(self.ftp.sock, ssl.SSLSocket):
+            try:
+                self.ftp.auth()
+            except ftplib.error_perm as error:
+                raise ConnectionError(f"the server does not offer TLS ({error}), so no password was sent") from None
         try:
             self.ftp.login(*self.cred)
         except ftplib.error_perm as error:
@@ -79,10 +85,6 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
         if isinstance(self.ftp, ftplib.FTP_TLS):
             self.ftp.prot_p()
         self.home = self.ftp.pwd() or "/"
-
-    def __del__(self) -> None:
-        # fsspec's fails when a wrong option has kept __init__ from running.
-        pass
 
     def close(self) -> None:
         self.ftp.close()
@@ -93,11 +95,12 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
     def pipe_file(self, path: str, value: bytes, **_: Any) -> None:
         try:
             self.ftp.storbinary(f"STOR {path}", io.BytesIO(value), self.blocksize)
-        except (ConnectionError, ssl.SSLError):
-            # A server that has hung up on the data, as when its disk is full, says why on the control connection.
+        except (ConnectionError, ssl.SSLError) as error:
+            # A server that has hung up on the data, as when its disk is full, may say why on the control connection.
             with contextlib.suppress(OSError, EOFError):
+                cast(socket.socket, self.ftp.sock).settimeout(min(self.timeout, _LAST_WORD_SECONDS))
                 self.ftp.voidresp()
-            raise
+            raise ConnectionError(f"the connection broke off during the upload ({error})") from None
         if (size := self._size(path)) is not None and size < len(value):
             raise OSError(f"the server kept {size:,} of {len(value):,} bytes")
 

@@ -16,6 +16,8 @@ from typing import Any
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 
+_WINDOW = 2 * 2**20
+
 
 class _ExpectKey(paramiko.MissingHostKeyPolicy):
     def __init__(self, expected: str | None) -> None:
@@ -75,6 +77,11 @@ class Sftp(SFTPFileSystem):  # type: ignore[misc]
             raise PermissionError(
                 f"the server refused the login ({error}). Check username, and password or key_filename"
             ) from None
+        except paramiko.SSHException as error:
+            # Which of these it is depends on which of paramiko's two timers ends first.
+            if isinstance(error.__context__, TimeoutError) or str(error) == "No existing session":
+                raise TimeoutError from None
+            raise
         transport = self.client.get_transport()
         assert transport is not None
         # SSHClient.open_sftp would wait for the server's first reply without a time-out.
@@ -105,8 +112,9 @@ class Sftp(SFTPFileSystem):  # type: ignore[misc]
     def cat_file(self, path: str, **_: Any) -> bytes:
         size = self.ftp.stat(path).st_size or 0
         with self.ftp.open(path, "rb") as file:
-            file.prefetch(size, max_concurrent_requests=64)
-            data = file.read()
+            # A window at a time: paramiko's own limit on requests leaves a thread spinning if the connection drops.
+            windows = [(start, min(_WINDOW, size - start)) for start in range(0, size, _WINDOW)]
+            data = b"".join([*(block for window in windows for block in file.readv([window])), file.read()])
         if len(data) < size:
             raise OSError(f"the server sent {len(data):,} of {size:,} bytes")
         return data

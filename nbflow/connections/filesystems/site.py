@@ -14,6 +14,12 @@ from urllib.parse import unquote, urlsplit
 from nbflow.connections.filesystems.paths import unfinished_name
 from nbflow.errors import require
 
+_LOGIN = ("username", "password", "port", "verify")
+_FTP = (*_LOGIN, "tls", "encoding", "acct")
+_KEYS = ("host_key", "known_hosts", "key_filename", "passphrase", "pkey", "allow_agent", "look_for_keys")
+_SFTP = (*_LOGIN, *_KEYS, "compress", "disabled_algorithms")
+SERVER_OPTIONS = {"ftp": _FTP, "ftps": _FTP, "sftp": _SFTP, "ssh": _SFTP}
+
 
 class Site:
     """A file system with folders, where a file is written under another name and then renamed."""
@@ -55,7 +61,7 @@ class Site:
         try:
             self._write_part(part, data, target)
             last_check()
-            self._rename(part, target)
+            self._publish(part, target)
         except BaseException as error:
             self._discard(part, error)
             raise
@@ -66,6 +72,9 @@ class Site:
 
     def _write_part(self, part: str, data: bytes, target: str) -> None:
         self.fs.pipe_file(part, data)
+
+    def _publish(self, part: str, target: str) -> None:
+        self._rename(part, target)
 
     def _rename(self, source: str, target: str) -> None:
         self.fs.mv(source, target)
@@ -104,6 +113,13 @@ class ServerSite(Site):
 
     def close(self) -> None:
         self.fs.close()
+
+    def _publish(self, part: str, target: str) -> None:
+        try:
+            self._rename(part, target)
+        except (PermissionError, ftplib.error_perm) as error:
+            error.add_note("If the server allows no renaming, give the connection direct=True.")
+            raise
 
     def _rename(self, source: str, target: str) -> None:
         try:
@@ -181,7 +197,7 @@ def open_site(url: str, options: dict[str, Any], timeout: float) -> Site:
         from nbflow.connections.filesystems.folder import Folder
 
         return LocalSite(Folder(), posixpath.normpath(Folder._strip_protocol(url)))
-    if scheme in SERVER_SCHEMES:
+    if scheme in SERVER_OPTIONS:
         return _open_server(scheme, url, options, timeout)
     if scheme in ("s3", "s3a"):
         require("s3fs", "s3", "Storage on S3")
@@ -192,9 +208,6 @@ def open_site(url: str, options: dict[str, Any], timeout: float) -> Site:
     fs, root = fsspec.url_to_fs(url, **{"skip_instance_cache": True, "use_listings_cache": False, **options})
     renames = not fs.async_impl and type(fs).mv is not fsspec.AbstractFileSystem.mv
     return (Site if renames else ObjectSite)(fs, root)
-
-
-SERVER_SCHEMES = ("ftp", "ftps", "sftp", "ssh")
 
 
 def _open_server(scheme: str, url: str, options: dict[str, Any], timeout: float) -> Site:
