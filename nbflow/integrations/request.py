@@ -1,0 +1,67 @@
+"""What is asked of a notebook, who watches it run, and what comes back. All but the monitor can be pickled."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbflow.errors import NotebookError
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+# Under the five seconds after which a run abandons an attempt that timed out.
+GRACE_SECONDS = 2.0
+
+_log = logging.getLogger("nbflow.notebooks")
+
+
+class NotebookHalted(NotebookError):
+    """The notebook was stopped because ``Monitor.halted`` gave a reason."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One call of a notebook."""
+
+    #: Checked against the ``parameters`` cell. Secrets are revealed.
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    #: More variables to set, under any names.
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    #: The variables to read at the end.
+    outputs: Sequence[str] = ()
+    #: Where the executed copy is saved, while it runs and at the end.
+    copy_to: Path | None = None
+    #: Where the kernel runs. By default, the notebook's own folder.
+    folder: Path | None = None
+    #: Environment variables for the kernel, on top of this process's.
+    env: Mapping[str, str] = field(default_factory=dict)
+    #: Seconds from interrupting a halted kernel to killing it.
+    grace: float = GRACE_SECONDS
+    #: False for a process that runs one notebook only, and so gains nothing from spare kernels.
+    spare: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Monitor:
+    """Callbacks for a running notebook. They are called on another thread, with secrets masked."""
+
+    #: Gets the cells done and the cells in all.
+    progress: Callable[[int, int], None] = lambda done, total: None
+    #: Gets what the notebook prints, in whole lines, without the last line break.
+    log: Callable[[str], None] = _log.info
+    warn: Callable[[str], None] = _log.warning
+    #: Asked many times a second. From the moment it should stop, gives words such as "was cancelled" or "timed out".
+    halted: Callable[[], str | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Executed:
+    """The executed copy, masked, with the outputs or the reason why there are none."""
+
+    notebook: NotebookNode
+    outputs: dict[str, Any]
+    error: NotebookError | None
