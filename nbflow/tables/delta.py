@@ -20,7 +20,7 @@ from nbflow.tables.matching import Mask, Positions, identify, locate, pick, refu
 
 # A key's fate: passed on with its row, reported as deleted, or marked earlier and not passed on this time.
 NEW, CHANGED, DELETED, WAITING = range(4)
-_BOOKKEEPING = ["low", "high", "fate"]
+_BOOKKEEPING = {"low": "i8", "high": "i8", "fate": "i1"}
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,8 @@ class Delta:
 
 
 def empty_ledger(key_width: int) -> pd.DataFrame:
-    return pd.DataFrame({str(position): [] for position in range(key_width)}).assign(
-        low=np.int64(0), high=np.int64(0), fate=np.int8(NEW)
-    )
+    types = {**dict.fromkeys(map(str, range(key_width)), "f8"), **_BOOKKEEPING}
+    return pd.DataFrame({name: np.empty(0, dtype) for name, dtype in types.items()})
 
 
 def ledger_of(
@@ -52,7 +51,8 @@ def ledger_of(
     refuse_gaps(table, keys, label)
     watched = table if columns is None else pick(table, columns, label)
     hashes = hash_rows(watched.iloc[:, [name not in key for name in watched.columns]])
-    return _plain(keys).assign(low=hashes[:, 0], high=hashes[:, 1], fate=np.int8(NEW))
+    bookkeeping = {"low": hashes[:, 0], "high": hashes[:, 1], "fate": np.full(len(table), NEW, np.int8)}
+    return pd.DataFrame({**dict(_plain(keys).items()), **bookkeeping}, copy=False)
 
 
 def compare(
@@ -118,7 +118,7 @@ def compact(ledgers: list[pd.DataFrame]) -> pd.DataFrame:
     if sum(1 for part in ledgers if len(part)) > 1:
         [ids], bound = identify([_keys(ledger)])
         kept &= _is_last(ids, bound)
-    return ledger.loc[kept]
+    return ledger.take(np.flatnonzero(kept))
 
 
 def _is_last(ids: Positions, bound: int) -> Mask:

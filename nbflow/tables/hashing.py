@@ -10,8 +10,7 @@ from __future__ import annotations
 import datetime as dt
 import math
 import struct
-from collections.abc import Iterable, Mapping, Set
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
@@ -24,6 +23,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest as digest
 
@@ -33,21 +33,24 @@ VERSION = 1
 # Past this power of ten a Decimal is hashed by its digits, since working out its value could take hours.
 LARGEST_EXPONENT = 1000
 
-# Kinds that a cell holds in its first word.
-_MISSING, _BOOLEAN, _FLOAT, _INTEGER, _LOCAL_TIME, _INSTANT, _DURATION = range(7)
-# Kinds that seed a digest. Text has the default seed, 0.
+# Kinds that a cell holds in its first byte. Short text has its length there.
+_MISSING, _BOOLEAN, _FLOAT, _INTEGER, _LOCAL_TIME, _INSTANT, _DURATION = range(16, 23)
+# Kinds that seed a digest. Longer text has the default seed, 0.
 _BYTES, _NUMBER, _TIME_OF_DAY, _LIST, _SET, _DICT, _PERIOD, _INTERVAL, _COMPLEX, _FOREIGN = range(1, 11)
 
-_MISSING_CELL = bytes(16)
+_MISSING_CELL = struct.pack("<qq", _MISSING, 0)
+_SHORT_TEXT = 12
 _SPELT_AS_TEXT = (UUID, PurePath, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 _EPOCH = dt.datetime(1970, 1, 1)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_CELLS_AT_ONCE = 2**20  # Bounds the memory, whatever the size of the table.
-_ROWS_IN_CACHE = 2048
-_MOST_THREADS = 4
+_CELLS_AT_ONCE = 2**23  # Bounds the memory, whatever the size of the table.
+_CELLS_IN_CACHE = 2**15
+_FEWEST_ROWS = 512
 
 Words = NDArray[np.int64]
 """Cells or hashes: a row of two words for each."""
+_Halves = tuple[NDArray[np.signedinteger[Any]] | int, NDArray[np.int64]]
+"""The first and the second words of a column's cells. The first may be one number for them all."""
 
 
 def hash_rows(table: pd.DataFrame) -> Words:
@@ -59,34 +62,39 @@ def hash_rows(table: pd.DataFrame) -> Words:
     order = sorted(range(len(names)), key=names.__getitem__)
     header = digest(b"".join(sorted(names)), VERSION)
     columns = [table.iloc[:, position] for position in order]
-    step = max(_ROWS_IN_CACHE, _CELLS_AT_ONCE // (len(columns) + 1))
-
-    def hash_from(start: int) -> bytes:
-        block = np.empty((len(columns) + 1, min(step, len(table) - start), 2), "<i8")
-        block[0].view("V16")[:] = header
-        for column, out in zip(columns, block[1:], strict=True):
-            _fill(out, column.iloc[start : start + step], strict=True)
-        return _digest_records(block.view("V16")[:, :, 0].T)
-
-    starts = range(0, len(table), step)
-    if len(starts) < 2:
-        return _words(map(hash_from, starts))
-    with ThreadPoolExecutor(min(_MOST_THREADS, pa.cpu_count())) as pool:  # numpy and Arrow let go of the GIL.
-        return _words(pool.map(hash_from, starts))
+    width = len(columns) + 1
+    records = np.empty((min(len(table), max(_FEWEST_ROWS, _CELLS_IN_CACHE // width)), width, 2), "<i8")
+    records[:, :1] = _words([header])
+    hashes: list[bytes] = []
+    step = max(_FEWEST_ROWS, _CELLS_AT_ONCE // width)
+    for start in range(0, len(table), step):
+        encoded = [_encode(column.iloc[start : start + step], strict=True) for column in columns]
+        hashes += _digest_rows(encoded, min(step, len(table) - start), records)
+    return _words(hashes)
 
 
-def _digest_records(rows: NDArray[np.void]) -> bytes:
-    digests: list[bytes] = []
-    for first in range(0, len(rows), _ROWS_IN_CACHE):
-        records = np.ascontiguousarray(rows[first : first + _ROWS_IN_CACHE]).view(f"V{16 * rows.shape[1]}")
-        digests.append(b"".join(map(digest, records.ravel().tolist())))
-    return b"".join(digests)
+def _digest_rows(columns: list[_Halves], length: int, records: Words) -> Iterator[bytes]:
+    """Lay the cells out row by row, a few rows at a time so that ``records`` stays in the cache."""
+    varying = []
+    for position, halves in enumerate(columns, 1):
+        for half, words in enumerate(halves):
+            if isinstance(words, int):
+                records[:, position, half] = words
+            else:
+                varying.append((records[:, position, half], words))
+    rows = records.reshape(len(records), -1).view(f"V{records[0].nbytes}").ravel()
+    for start in range(0, length, len(records)):
+        count = min(len(records), length - start)
+        for target, words in varying:
+            target[:count] = words[start : start + count]
+        yield b"".join(map(digest, rows[:count].tolist()))
 
 
 def cells(column: pd.Series, *, strict: bool = True) -> Words:
     """The cell of each value. With ``strict=False``, an object of an unknown type goes by its ``repr``."""
     out = np.empty((len(column), 2), "<i8")
-    _fill(out, column, strict)
+    if len(column):
+        out[:, 0], out[:, 1] = _encode(column, strict)
     return out
 
 
@@ -98,41 +106,59 @@ def as_text(column: pd.Series) -> pd.Series:
     return column
 
 
-def _fill(out: Words, column: pd.Series, strict: bool) -> None:
-    """Write what ``cell`` gives for each value, by whole columns where the type allows."""
+def _encode(column: pd.Series, strict: bool) -> _Halves:
+    """What ``cell`` gives for each value, by whole columns where the type allows."""
     column = as_text(column)
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        codes, used = column.factorize()
-        _spread(out, cells(pd.Series(np.asarray(used, dtype=object), dtype=object), strict=strict), codes)
+        codes, used = column.array.factorize(use_na_sentinel=False)
+        words = cells(pd.Series(list(used), dtype=object), strict=strict).take(codes, axis=0)
     elif dtype.type is str and getattr(dtype, "storage", None) == "pyarrow" and dtype.kind in "OU":
-        codes, used = column.array.factorize()
-        _spread(out, _words(map(digest, pa.array(used).cast(pa.large_binary()).to_numpy(False).tolist())), codes)
+        words = _text_cells(pa.chunked_array(pa.array(column)).combine_chunks().cast(pa.large_binary()))
     elif dtype.kind in "mM" and not isinstance(dtype, pd.SparseDtype):
-        _fill_times(out, column)
+        return _time_halves(column)
     elif (numbers := _numbers(column)) is not None:
-        _fill_numbers(out, numbers)
-        if dtype.kind == "f" or not isinstance(dtype, np.dtype):
-            missing = np.isnan(numbers) if dtype.kind == "f" else column.isna().to_numpy()
-            out[np.flatnonzero(missing)] = _MISSING
+        return _blank(_number_halves(numbers), np.asarray(column.array.isna()))
     else:
         try:
-            out[:] = _words([cell(value, strict) for value in column.tolist()])
+            words = _words([cell(value, strict) for value in column.tolist()])
         except (DataError, RecursionError) as error:
             cause = error if isinstance(error, DataError) else "a value that holds itself, or is nested too deeply"
             raise DataError(
                 f"column {column.name!r} has {cause}, so a change in it cannot be told. "
                 "Turn it into text, or leave it out with columns=[...]."
             ) from None
+    return words[:, 0], words[:, 1]
 
 
 def _words(parts: Iterable[bytes]) -> Words:
     return np.frombuffer(b"".join(parts), "<i8").reshape(-1, 2)
 
 
-def _spread(out: Words, distinct: Words, codes: NDArray[np.intp]) -> None:
-    with_missing = np.vstack([distinct, _words([_MISSING_CELL])])  # A missing value has the code -1.
-    np.take(with_missing, codes, axis=0, out=out, mode="wrap")
+def _blank(halves: _Halves, missing: NDArray[np.bool_]) -> _Halves:
+    """The halves, which this may write to, with the missing cell in the given places."""
+    if not len(places := np.flatnonzero(missing)):
+        return halves
+    first, second = halves
+    first = np.full(len(second), first, np.int8) if isinstance(first, int) else first
+    first[places], second[places] = _MISSING, 0
+    return first, second
+
+
+def _text_cells(texts: pa.Array) -> Words:
+    is_long = pc.greater(pc.binary_length(texts), _SHORT_TEXT)
+    if is_long.true_count == len(texts):
+        encoded = texts.dictionary_encode()
+        distinct = _words(map(digest, encoded.dictionary.to_numpy(zero_copy_only=False).tolist()))
+        return np.asarray(distinct.take(encoded.indices.to_numpy(), axis=0))
+    # The Arrow format lays out the view of a short text just as its cell is.
+    views = (pc.if_else(is_long, b"", texts) if is_long.true_count else texts).cast(pa.binary_view())
+    whole = np.frombuffer(views.buffers()[1], "V16", len(views), 16 * views.offset).copy()
+    if is_long.true_count:
+        whole[pc.indices_nonzero(is_long).to_numpy()] = _text_cells(texts.filter(is_long)).view("V16").ravel()
+    if texts.null_count:
+        whole[pc.indices_nonzero(texts.is_null()).to_numpy()] = _MISSING_CELL
+    return whole.view("<i8").reshape(-1, 2)
 
 
 def _numbers(column: pd.Series) -> NDArray[Any] | None:
@@ -149,20 +175,18 @@ def _numbers(column: pd.Series) -> NDArray[Any] | None:
     return numbers.astype({"b": bool, "f": np.float64}.get(dtype.kind, np.int64), copy=False)
 
 
-def _fill_numbers(out: Words, numbers: NDArray[Any]) -> None:
+def _number_halves(numbers: NDArray[Any]) -> _Halves:
     if numbers.dtype == bool:
-        out[:, 0], out[:, 1] = _BOOLEAN, numbers
-        return
-    floats = out.view("<f8")[:, 1]
-    out[:, 0] = _FLOAT
+        return _BOOLEAN, numbers.astype(np.int64)
     with np.errstate(invalid="ignore"):
-        np.add(numbers, 0.0, out=floats)  # Adding zero turns -0.0 into 0.0.
-        if numbers.dtype.kind == "i" and not -(2**53) <= numbers.min(initial=0) <= numbers.max(initial=0) <= 2**53:
-            rounded = (floats >= 2.0**63) | (floats.astype(np.int64) != numbers)
-            out[rounded, 0], out[rounded, 1] = _INTEGER, numbers[rounded]
+        floats = numbers + 0.0  # This also turns -0.0 into 0.0.
+        if numbers.dtype.kind == "f" or -(2**53) <= numbers.min() <= numbers.max() <= 2**53:
+            return _FLOAT, floats.view(np.int64)
+        rounded = (floats >= 2.0**63) | (floats.astype(np.int64) != numbers)
+    return np.where(rounded, _INTEGER, _FLOAT), np.where(rounded, numbers, floats.view(np.int64))
 
 
-def _fill_times(out: Words, column: pd.Series) -> None:
+def _time_halves(column: pd.Series) -> _Halves:
     if isinstance(column.dtype, np.dtype):
         times, zone = column.to_numpy(), None
     else:
@@ -174,14 +198,14 @@ def _fill_times(out: Words, column: pd.Series) -> None:
     seconds = times.view(np.int64) // ticks_a_second
     nanoseconds = (times.view(np.int64) - seconds * ticks_a_second) * (10**9 // ticks_a_second)
     kind = _DURATION if times.dtype.kind == "m" else _INSTANT if zone else _LOCAL_TIME
-    out[:, 0], out[:, 1] = nanoseconds << 8 | kind, seconds
-    out[np.flatnonzero(np.isnat(times))] = _MISSING
+    return _blank((nanoseconds << 8 | kind, seconds), np.isnat(times))
 
 
 def cell(value: Any, strict: bool = True) -> bytes:
     """The 16 bytes that stand for one value."""
     if isinstance(value, str):
-        return digest(value.encode(errors="surrogatepass"))
+        text = value.encode(errors="surrogatepass")
+        return struct.pack("<i12s", len(text), text) if len(text) <= _SHORT_TEXT else digest(text)
     if value is None or value is pd.NA or value is pd.NaT:
         return _MISSING_CELL
     if isinstance(value, float):

@@ -30,20 +30,21 @@ def objects(*values):
 def specified(value):
     """The cell that docs/delivery.md specifies, for the values that typed columns can hold."""
     if pd.isna(value):
-        return bytes(16)
+        return struct.pack("<qq", 16, 0)
     if isinstance(value, str):
-        return xxh3_128_digest(value.encode())
+        text = value.encode()
+        return xxh3_128_digest(text) if len(text) > 12 else bytes([len(text), 0, 0, 0]) + text.ljust(12, b"\0")
     if isinstance(value, bool):
-        return struct.pack("<qq", 1, value)
+        return struct.pack("<qq", 17, value)
     if isinstance(value, int | float):
         if float(value) == value:
-            return struct.pack("<qd", 2, value or 0.0)
-        return struct.pack("<qq", 3, value) if value < 2**63 else xxh3_128_digest(b"%x/1" % value, 2)
+            return struct.pack("<qd", 18, value or 0.0)
+        return struct.pack("<qq", 19, value) if value < 2**63 else xxh3_128_digest(b"%x/1" % value, 2)
     if isinstance(value, dt.timedelta):
-        kind, span = 6, value
+        kind, span = 22, value
     else:
         value = pd.Timestamp(value)
-        kind, span = (5 if value.tz else 4), value - pd.Timestamp(0, unit="s", tz=value.tz and "UTC")
+        kind, span = (21 if value.tz else 20), value - pd.Timestamp(0, unit="s", tz=value.tz and "UTC")
     nanoseconds = span.microseconds * 1000 + getattr(span, "nanoseconds", 0)
     return struct.pack("<qq", kind + 256 * nanoseconds, span.days * 86400 + span.seconds)
 
@@ -63,8 +64,8 @@ def test_every_storage_type_gives_the_specified_hash(seed):
 
 def test_the_encoding_is_pinned():
     table = objects(*DISTINCT).assign(n=1, text="é")
-    assert hashes(table)[:2] == ["d1f7df1d20bfcedc9aed13488d893311", "0a40d405c3d5c59a60c7e95e5e87eaf7"]
-    assert xxh3_128_digest(hash_rows(table).tobytes()).hex() == "252edfa861cff1b779ad9ab7f1266b47"
+    assert hashes(table)[:2] == ["9df2f24042c67d190254c795f9d42c1a", "9dbc403929b1688fdcc894485d29a9aa"]
+    assert xxh3_128_digest(hash_rows(table).tobytes()).hex() == "fad7a416fe5eb657859a6723dfa133d7"
 
 
 def test_different_values_never_share_a_hash():
