@@ -1,0 +1,45 @@
+"""Paths from templates, in which a value cannot climb out of its folder."""
+
+from __future__ import annotations
+
+import re
+
+from nbflow.errors import StepError
+from nbflow.language.scope import Scope
+from nbflow.language.templates import Value
+
+# Windows also takes a backslash for a separator, and ignores spaces at the end of a name.
+_PARENT = re.compile(r"(?<![^/\\])\.\. *(?![^/\\])")
+_ROOT = re.compile(r"[/\\]|~[^/\\]*[/\\]|[A-Za-z]:")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+
+
+def render_path(path: Value, scope: Scope) -> str:
+    """The path as text. No value that a template inserts may make a ``..`` in it.
+
+    A value may give an absolute path only where it is the whole path or its folder: ``{{ file }}`` or
+    ``{{ folder }}/a.csv``, but not ``{{ name }}.csv``. A constant, a secret or a function is taken as it is.
+    """
+    inserted: list[tuple[int, str]] = []
+
+    def note(value: str, before: str) -> str:
+        inserted.append((len(before), value))
+        return value
+
+    text = path.render_text(scope, note)
+    # Judged on the whole text, since two values, or a value and the template, can each give one dot.
+    parents = [found.span() for found in _PARENT.finditer(text)]
+    for start, value in inserted:
+        end = start + len(value)
+        climbs = any(start <= last and first <= end for first, last in parents)
+        is_base = value != "" and (value.endswith(("/", "\\")) or text[end : end + 1] in ("", "/", "\\"))
+        if climbs or (start == 0 and _ROOT.match(text) and not is_base):
+            raise StepError(
+                f"the value {value!r} would lead the path {text!r} out of its folder. "
+                "If that is meant, give the path as a function."
+            )
+    if not text.strip():
+        raise StepError("the path is empty.")
+    if _CONTROL.search(text):
+        raise StepError(f"the path {text!r} has a line break or another control character. Remove it.")
+    return text
