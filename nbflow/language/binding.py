@@ -52,8 +52,7 @@ class Binding:
     def call(self, scope: Scope) -> Any:
         """The function's result, awaited if it is ``async``."""
         args, kwargs = self.arguments(scope)
-        result = self.function(*args, **kwargs)
-        return wait_for(result) if type(result) is CoroutineType else result
+        return result_of(self.function(*args, **kwargs))
 
     def _find(self, name: str, default: Any, scope: Scope) -> Any:
         if name in scope.local:
@@ -99,6 +98,11 @@ def _from_signature(function: Callable[..., Any]) -> _Arguments:
         if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in fixed
     }
     return positional, keyword
+
+
+def result_of(returned: Any) -> Any:
+    """What a function returned, awaited if the function is ``async``."""
+    return wait_for(returned) if type(returned) is CoroutineType else returned
 
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:

@@ -17,6 +17,8 @@ MAX_LOOP_PASSES = 10_000_000
 MAX_NUMBER_DIGITS = 4_000
 # All the text and lists that one rendering makes along the way, in characters.
 MAX_WORK = 10 * MAX_TEXT_LENGTH
+# A row template may make MAX_WORK characters for a column, and this many more for each row.
+MAX_TEXT_PER_ROW = 1_000
 # An item of a list counts as this many characters: the size of a pointer.
 ITEM_SIZE = 8
 
@@ -63,6 +65,11 @@ def _past(what: str) -> ExpressionError:
 def check_digits(digits: float) -> None:
     if digits > MAX_NUMBER_DIGITS:
         raise _past(f"makes a number of more than {MAX_NUMBER_DIGITS:,} digits")
+
+
+def check_column(size: int, rows: int) -> None:
+    if size > (most := MAX_WORK + MAX_TEXT_PER_ROW * rows):
+        raise _past(f"makes a column of more than {most:,} characters")
 
 
 def bounded_range(*bounds: int) -> range:

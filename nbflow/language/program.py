@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.parser import Parser
@@ -12,7 +12,8 @@ from jinja2.parser import Parser
 from nbflow.errors import ExpressionError, FlowError, NbflowError, suggest
 from nbflow.language.filters import FILTERS, TESTS
 from nbflow.language.limits import MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_LENGTH, budget
-from nbflow.language.sandbox import ENVIRONMENT, GLOBALS, RESULT, SHARED, OwnText, build
+from nbflow.language.rewriting import Rewriter
+from nbflow.language.sandbox import ENVIRONMENT, GLOBALS, SHARED, OwnText
 from nbflow.language.scope import Scope
 from nbflow.language.views import Properties, Unknown, export, to_text, view
 
@@ -23,14 +24,23 @@ _REFUSED = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.
 _STAND_INS = "\x1c\x1d\x1e\x1f\u2000\u2001\u2004\u2005\u2006"
 _SHOWN_LENGTH = 80
 _CACHED = 20_000
+_RESULT = "result"
 
 
 class Program:
-    """``tree`` is an expression, whose value keeps its type, or a whole template, which gives text."""
+    """``tree`` is an expression, whose value keeps its type, or a whole template, which gives text.
+
+    ``columns`` are those that it reads as ``this.x``; with ``whole_row`` it uses ``this`` in other ways too.
+    ``optional`` holds the pairs, such as ``("this", "x")``, that it asks about with ``is defined`` or ``default``.
+    """
 
     def __init__(self, source: str, tree: nodes.Node) -> None:
         self.source = source
         self.tree = tree
+        self.is_expression = isinstance(tree, nodes.Expr)
+        self.columns: list[str] = []
+        self.whole_row = False
+        self.optional: set[tuple[str, str]] = set()
         self._built: dict[tuple[bool, bool], Template] = {}
         self._loaded: set[str] = set()
         self._bound: set[str] = set()
@@ -38,33 +48,41 @@ class Program:
         self._has_statements = False
         self._survey(tree, 1)
         self.names = frozenset(self._loaded - self._bound - GLOBALS.keys() - {"input"})
-        self.properties = frozenset(self._properties)
+        self.properties = frozenset(() if "input" in self._bound else self._properties)
         if self._has_statements:  # Statements have faults that only compiling finds. It is slow, so the rest wait.
             self._template(False, False)
 
     def _survey(self, node: nodes.Node, depth: int) -> None:
         if depth > MAX_TEMPLATE_DEPTH:
             raise RecursionError
+        children = node.iter_child_nodes()
         match node:
             case nodes.Name():
                 (self._loaded if node.ctx == "load" else self._bound).add(node.name)
+                self.whole_row |= node.name == "this"
             case nodes.Filter() | nodes.Test():
-                kind, offered = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
-                if node.name not in offered:
-                    raise TemplateSyntaxError(f"there is no {kind} {node.name!r}. {suggest(node.name, offered)}", 0)
+                self._survey_filter(node)
             case nodes.CondExpr(expr2=None):
                 node.expr2 = nodes.Const(None)
-            case nodes.Call(node=nodes.Getattr(node=nodes.Name(name="input"))):
-                self._loaded.add("input")
-                for child in node.iter_child_nodes(exclude=("node",)):
-                    self._survey(child, depth + 1)
-                return
+            case nodes.Call(node=nodes.Getattr(node=owner)):  # A method's name is no column or property.
+                children = iter([owner, *node.iter_child_nodes(exclude=("node",))])
             case nodes.Stmt() if not isinstance(node, nodes.Output):
                 self._survey_statement(node)
-            case _ if (name := property_name(node)) is not None:
+            case _ if (column := member_of("this", node)) is not None:
+                self._loaded.add("this")
+                self.columns += [] if column in self.columns else [column]
+                return
+            case _ if (name := member_of("input", node)) is not None:
                 self._properties.add(name)
-        for child in node.iter_child_nodes():
+        for child in children:
             self._survey(child, depth + 1)
+
+    def _survey_filter(self, node: nodes.Filter | nodes.Test) -> None:
+        kind, offered = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
+        if node.name not in offered:
+            raise TemplateSyntaxError(f"there is no {kind} {node.name!r}. {suggest(node.name, sorted(offered))}", 0)
+        if node.name in ("d", "default", "defined", "undefined") and node.node is not None:
+            self.optional |= {(owner, name) for owner in ("this", "input") if (name := member_of(owner, node.node))}
 
     def _survey_statement(self, node: nodes.Stmt) -> None:
         self._has_statements = True
@@ -76,10 +94,17 @@ class Program:
         elif isinstance(node, nodes.Macro):
             self._bound |= {node.name, "caller", "varargs", "kwargs"}
 
-    def _template(self, strict: bool, for_rows: bool) -> Template:
-        if (strict, for_rows) not in self._built:
-            self._built[strict, for_rows] = build(self.tree, strict=strict, for_rows=for_rows)
-        return self._built[strict, for_rows]
+    def rewritten(self, strict: bool, share: bool = False) -> nodes.Node:
+        tree: nodes.Node = Rewriter(strict, self._bound).visit(self.tree, share)
+        return tree
+
+    def _template(self, strict: bool, share: bool) -> Template:
+        if (strict, share) not in self._built:
+            tree = self.rewritten(strict, share)
+            whole = nodes.Template([nodes.Assign(nodes.Name(_RESULT, "store"), tree)]) if self.is_expression else tree
+            whole.set_lineno(1).set_environment(ENVIRONMENT)
+            self._built[strict, share] = ENVIRONMENT.from_string(cast(nodes.Template, whole))
+        return self._built[strict, share]
 
     def read(self, scope: Scope) -> dict[str, Any]:
         """The value of each name that this program uses."""
@@ -115,10 +140,10 @@ class Program:
             template = self._template(strict, SHARED in names)
             context = template.new_context(names, shared=True)
             parts = list(template.root_render_func(context))
-            if isinstance(self.tree, nodes.Expr):
+            if self.is_expression:
                 if not as_text:
-                    return export(context.vars[RESULT])
-                parts = [to_text(context.vars[RESULT])]
+                    return export(context.vars[_RESULT])
+                parts = [to_text(context.vars[_RESULT])]
         except ExpressionError as error:
             raise ExpressionError(f"in {shown(self.source)}: {error}") from None
         except NbflowError:
@@ -131,15 +156,11 @@ class Program:
         text = ""
         for part in parts:
             text += part if isinstance(part, OwnText) else escape(part, text)
-        return "".join([text, ""])
-
-
-def property_name(node: nodes.Node) -> str | None:
-    """``x`` for ``input.x`` and ``input['x']``."""
-    return member_of("input", node)
+        return text
 
 
 def member_of(owner: str, node: nodes.Node) -> str | None:
+    """``x`` for ``owner.x`` and ``owner['x']``."""
     match node:
         case (
             nodes.Getattr(node=nodes.Name(name=name), attr=key)

@@ -10,7 +10,7 @@ from jinja2 import nodes
 
 from nbflow.errors import ExpressionError, FlowError
 from nbflow.language.binding import Binding
-from nbflow.language.program import Escape, Program, parse, property_name, shown
+from nbflow.language.program import Escape, Program, member_of, parse, shown
 from nbflow.language.scope import Scope
 from nbflow.language.secrets import Secret
 from nbflow.language.values import isolate
@@ -100,7 +100,7 @@ class TemplateValue(Value):
         tree = program.tree
         if isinstance(tree, nodes.Filter) and tree.name == "array" and tree.node is not None:
             tree = tree.node
-        self.property_name = property_name(tree)
+        self.property_name = member_of("input", tree)
 
     def render(self, scope: Scope) -> Any:
         return self.program.value(scope)
@@ -192,7 +192,7 @@ def compile_expression(source: Any) -> Value:
         if text.startswith("{{") or not is_template(text):
             raise
         program = parse(text)
-    if not isinstance(program.tree, nodes.Expr):
+    if not program.is_expression:
         raise FlowError(
             f"{shown(source)} gives text, but an expression is needed. Put all of it in one {{{{ }}}}, or use none."
         )
