@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, NotebookExecutionManager
@@ -59,6 +60,7 @@ class Execution:
         prepare_notebook_metadata(self.notebook, str(path), str(call.copy_to) if call.copy_to else None)
         self._saver = Saver(call.copy_to, monitor.warn)
         self.cell: NotebookNode | None = None
+        self.last_error: tuple[str, str] | None = None
         self.outputs: dict[str, Any] = {}
 
     def run(self, halted: Callable[[], str | None], grace: Callable[[], float]) -> Executed:
@@ -143,7 +145,9 @@ class Execution:
         cell = self.notebook.cells[failure.cell_index + 2]
         number = self._numbers.get(id(cell))
         place = f"cell {number}" if number else "the cell that sets its parameters"
-        cause = f"{failure.ename}: {failure.evalue}" if failure.evalue else failure.ename
+        # Of an error that shows no traceback, such as an unknown magic, only the kernel's reply has the name.
+        name, value = (not failure.traceback and self.last_error) or (failure.ename, failure.evalue)
+        cause = f"{name}: {value}" if value else name
         error = self._error(f"failed in {place}: {strip_color(cause)}", cell)
         if failure.traceback:
             error.add_note(mask(strip_color("\n".join(failure.traceback))))
@@ -199,6 +203,9 @@ class _Client(PapermillNotebookClient):  # type: ignore[misc]
         try:
             self._session.check()
             self._session.wait(self.async_execute_cell(cell, index))
+        except CellExecutionError as error:
+            execution.last_error = error.ename, error.evalue
+            raise
         finally:
             for name in list(self._unfinished):
                 self._log(self._unfinished.pop(name))

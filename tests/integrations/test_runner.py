@@ -61,6 +61,11 @@ def test_an_error_names_the_notebook_the_cell_and_the_exception():
     assert statuses(COPY) == ["completed", "completed", "failed", "pending"]
 
 
+def test_an_error_without_a_traceback_is_named_too():
+    with pytest.raises(NotebookError, match="cell 1: UsageError: Line magic function `%nothing` not found"):
+        run_notebook(write_notebook("r.ipynb", "%nothing"))
+
+
 def test_a_failed_copy_can_be_run_again():
     with pytest.raises(NotebookError):
         run_notebook(

@@ -1,0 +1,199 @@
+"""The step that calls another flow or a notebook."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from traitlets import Bool
+
+from nbflow.engine.blocks import BlockContext
+from nbflow.engine.context import StepContext
+from nbflow.engine.pipeline import NeedsWithheld, Withheld
+from nbflow.engine.run import RunRecord
+from nbflow.errors import NotebookError, StepError, suggest
+from nbflow.integrations.notebooks import find_notebook
+from nbflow.integrations.request import Call, Monitor
+from nbflow.integrations.runner import run_notebook
+from nbflow.language.secrets import mask
+from nbflow.model import settings
+from nbflow.model.checks import check_parameter_names, check_property
+from nbflow.model.plan import Node, Plan
+from nbflow.model.step import Common, Step
+from nbflow.steps.paths import render_path
+
+if TYPE_CHECKING:
+    from nbflow.api.flow import Flow
+
+Names = str | Iterable[str] | Mapping[str, str]
+
+_LONGEST_STEM = 50
+
+
+def _is_flow(target: Any) -> bool:
+    return hasattr(type(target), "plan")
+
+
+class _Target(settings.Text):
+    info_text = "a Flow, or the path or name of a notebook"
+
+    def accepts(self, value: Any) -> bool:
+        return _is_flow(value) or (value != "" and super().accepts(value))
+
+    def compile(self, value: Any, node: Node) -> Any:
+        return None if _is_flow(value) else super().compile(value, node)
+
+    def expressions(self, compiled: Any) -> Iterable[settings.Compiled]:
+        return [] if compiled is None else [compiled]
+
+
+class _Names(settings.Setting):
+    """It compiles to ``{new name: old name}``."""
+
+    info_text = "a list of names, or a dict of {new name: old name}"
+
+    def accepts(self, value: Any) -> bool:
+        names = [*value, *value.values()] if isinstance(value, Mapping) else [value] if isinstance(value, str) else value
+        return isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
+
+    def compile(self, value: Any, node: Node) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        return {name: name for name in ([value] if isinstance(value, str) else value or ())}
+
+
+class _Outputs(_Names):
+    def produces(self, compiled: Any) -> Iterable[str]:
+        return list(compiled)
+
+
+class ExecuteIntegration(Step):
+    """Call a flow, or run a notebook through papermill in a fresh kernel in its own folder.
+
+    ``target`` is a ``Flow``, the path of an ``.ipynb``, or the name of a notebook in the workspace's folder.
+    ``parameters`` sets the target's; the others keep its own values. ``inputs`` hands over properties and ``outputs``
+    brings results back as properties. Each is a list of names or ``{new name: old name}``. Values keep their types.
+    Give a notebook that changes nothing outside ``writes=False``, so that a dry run runs it.
+
+    The step's record has ``.child``, the called flow's run, or ``.notebook``, the path of the executed copy.
+
+    Example::
+
+        nf.ExecuteIntegration("report.ipynb", {"region": "{{ region }}"}, inputs=["sales"], outputs=["summary"])
+    """
+
+    family = "call"
+    target = _Target(required=True, help="The flow, or the path or name of the notebook.")
+    parameters = settings.Templates(help="Values for the target's parameters.")
+    inputs = _Names((), help="The properties to hand over.")
+    outputs = _Outputs((), help="The results to bring back as properties.")
+    writes = Bool(True, help="Whether the notebook changes anything outside the run. A flow's own steps say.")
+
+    def __init__(
+        self,
+        target: Flow | str | os.PathLike[str],
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        inputs: Names = (),
+        outputs: Names = (),
+        writes: bool = True,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(target=target, parameters=parameters, inputs=inputs, outputs=outputs, writes=writes, **common)
+
+    @property
+    def runs_code(self) -> bool:  # type: ignore[override]
+        return not _is_flow(self.target)
+
+    def called(self) -> Plan | None:
+        return self.target.plan if _is_flow(self.target) else None
+
+    def is_write(self, node: Node) -> bool:
+        return node.called is None and bool(self.writes)
+
+    def summary(self) -> str:
+        if _is_flow(self.target):
+            return str(self.target.name)
+        return os.path.basename(self.target) if isinstance(self.target, str) else ""
+
+    def check(self, node: Node) -> None:
+        if (plan := node.called) is None:
+            return
+        check_parameter_names(plan, node.compiled["parameters"])
+        for name in node.compiled["inputs"]:
+            check_property(name, {*plan.parameters, *plan.variables})
+
+    def preview(self, ctx: StepContext) -> str:
+        path = _find(ctx)
+        given = [f"{name}={settings.brief(value)}" for name, value in ctx.render("parameters").items()]
+        given += ctx.compiled["inputs"]
+        return mask(f"would have run {path.name}{' with ' if given else ''}{', '.join(given)}")
+
+    def run(self, ctx: StepContext) -> None:
+        parameters = ctx.render("parameters")
+        inputs = {new: ctx.input[old] for new, old in ctx.compiled["inputs"].items()}
+        if isinstance(ctx, BlockContext):
+            child = ctx.call_flow(parameters, inputs)
+            if child.ok:
+                _take_outputs(ctx, child)
+        else:
+            _run_notebook(ctx, parameters, inputs)
+
+
+def _take_outputs(ctx: StepContext, child: RunRecord) -> None:
+    variables, missing = child.variables, []
+    for new, old in ctx.compiled["outputs"].items():
+        if old in child.output:
+            try:
+                ctx.put(new, child.output[old])
+            except NeedsWithheld:
+                ctx.put(new, Withheld(ctx.name))
+        elif old in variables:
+            ctx.put(new, variables[old])
+        elif child.stopped_by:
+            missing.append(repr(old))
+            if new in ctx.input:
+                # A later step would take the value from before the call for its result.
+                ctx.remove(new)
+        else:
+            known = [*child.output, *variables]
+            raise StepError(f"the flow {child.flow!r} has no property or variable {old!r}. {suggest(old, known)}")
+    ending = f"was stopped by {child.stopped_by!r}" if child.stopped_by else "succeeded"
+    lacking = f", before it made {', '.join(missing)}" if missing else ""
+    ctx.say(f"{child.flow} {ending}{lacking}{', with a warning' if child.status == 'warning' else ''}.")
+
+
+def _find(ctx: StepContext) -> Path:
+    return find_notebook(render_path(ctx.compiled["target"], ctx.scope()), ctx.home.folder)
+
+
+def _run_notebook(ctx: StepContext, parameters: dict[str, Any], inputs: dict[str, Any]) -> None:
+    path, wanted = _find(ctx), ctx.compiled["outputs"]
+    # Each attempt and each iteration has a copy of its own.
+    stem = re.sub(r"[^\w.-]+", "_", mask(path.stem))[:_LONGEST_STEM]
+    copy = ctx.home.path / "runs" / ctx.run_id / "notebooks" / f"{stem}-{uuid.uuid4().hex[:8]}.ipynb"
+    call = Call(parameters=parameters, inputs=inputs, outputs=list(dict.fromkeys(wanted.values())), copy_to=copy)
+    monitor = Monitor(progress=ctx.progress, log=ctx.log, warn=ctx.warn, halted=lambda: _why_halted(ctx))
+    ctx.record.notebook = copy
+    try:
+        outputs = run_notebook(path, call, monitor)
+    except NotebookError as error:
+        for traceback in getattr(error, "__notes__", ()):
+            ctx.log(traceback)
+        raise
+    finally:
+        if not os.path.exists(copy):
+            ctx.record.notebook = None
+    for new, old in wanted.items():
+        ctx.put(new, outputs[old])
+    ctx.say(f"Ran {path.name}.")
+
+
+def _why_halted(ctx: StepContext) -> str | None:
+    if not ctx.cancelled:
+        return None
+    return "was cancelled" if ctx.frame.execution.session.token.cancelled else "timed out"
