@@ -57,7 +57,7 @@ class Offer:
         if not ledgers.row or ledgers.row["offer"] != self.id:
             return f"{subject} was not saved, because it was reset, or used by another run, after it was compared."
         marks = ledgers.read("marks")
-        rejected = find_rejected(marks, self.key, self.rejected)
+        rejected = find_rejected(marks, _in_order(self.key), self.rejected)
         if rejected is None:
             return (
                 f"{subject} was not saved, because rejected rows no longer carry their key "
@@ -104,7 +104,7 @@ def offer_changes(
     """
     if locks:
         locks.take(flow, state)
-    ordered = tuple(sorted(key, key=str))
+    ordered = _in_order(key)
     names = [str(name) for name in ordered]
     saved = marks = empty_ledger(len(key))
     found_state, old_key, last_offer = False, None, None
@@ -141,6 +141,11 @@ def offer_changes(
             [flow, state, json.dumps(names), offer.id, len(delta.marks)],
         )
     return Comparison(delta, offer if delta.passed.any() or len(delta.deleted) else None, found_state, old_key)
+
+
+def _in_order(key: Sequence[Hashable]) -> tuple[Hashable, ...]:
+    """The key's columns as the ledgers hold them, whatever the order in which they were named."""
+    return tuple(sorted(key, key=str))
 
 
 class _Ledgers:
