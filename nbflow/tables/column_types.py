@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbflow.errors import DataError, plural, suggest
 from nbflow.tables.formats import ReadOptions, Remarks
-from nbflow.tables.kernels import all_match, any_match, count, distinct, matches, only, side_by_side, texts
+from nbflow.tables.kernels import all_match, any_match, count, fewer, matches, only, places_among, side_by_side, texts
 from nbflow.tables.spelling import Parsed, Unsure, UnsureOfMark, shown
 from nbflow.tables.spelt_dates import read_dates
 from nbflow.tables.spelt_numbers import read_numbers
@@ -22,7 +21,7 @@ from nbflow.tables.spelt_numbers import read_numbers
 GAP_MARKERS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", "\\N", "-")
 # R and databases write these for every gap in a file, so in columns of text too.
 _EXPORT_MARKERS = ("NA", "NULL", "\\N")
-_COULD_BE_TYPED = r"(?s)\PL{0,3}(?:\pL{0,9}\PL{1,3}){0,2}\pN.*|(?i:\s*(?:true|false|[+-]?inf(?:inity)?)\s*)"
+_COULD_BE_TYPED = r"(?is)[^a-z]*(?:[a-z]+[^a-z\d]+){0,2}\d.*|\s*(?:true|false|[+-]?inf(?:inity)?)\s*"
 _SAMPLE = 200
 _MOST_NAMED = 6
 _NOUNS = {"integer": "whole number", "number": "number", "date": "date", "boolean": "boolean"}
@@ -51,9 +50,12 @@ class _Settled(Remarks):
 
 
 def typed_table(
-    columns: Mapping[str, Any], rows: Sequence[int], options: ReadOptions, remarks: Remarks, separator: str = ""
+    columns: Mapping[str, Any], rows: Sequence[int], options: ReadOptions, remarks: Remarks, usual: str = "."
 ) -> pd.DataFrame:
-    """The table, with each TextColumn typed and any other column as it is. ``rows`` numbers the file's rows."""
+    """The table, with each TextColumn typed and any other column as it is. ``rows`` numbers the file's rows.
+
+    ``usual`` holds the marks that have their English meaning in this kind of file, unless it shows otherwise.
+    """
     check_named_columns(list(columns), options)
     untyped = {name: column for name, column in columns.items() if isinstance(column, TextColumn)}
 
@@ -66,7 +68,7 @@ def typed_table(
         commas = any_match(untyped[name].text, ".*,.*")
         if len(marks) == 1:
             settled[name] = settle(name, *marks)
-        elif not marks and (separator == "," or (separator != ";" and not commas)):
+        elif not marks and ("," if commas else ".") in usual:
             settled[name] = settle(name, ".")
             if commas:
                 settled[name].warnings.append(
@@ -93,14 +95,16 @@ def check_named_columns(names: Sequence[str], options: ReadOptions) -> None:
 
 def as_pandas(values: pa.Array | pa.ChunkedArray) -> pd.Series[Any]:
     """An Arrow column in pandas, where gaps do not turn whole numbers into floats or booleans into objects."""
+    if pa.types.is_large_string(values.type):
+        return pd.Series(pd.array(values, dtype="str"))
     nullable = None
     if values.null_count and pa.types.is_integer(values.type):
         nullable = pd.api.types.pandas_dtype(str(values.type).replace("int", "Int").replace("u", "U"))
     elif values.null_count and pa.types.is_boolean(values.type):
         nullable = pd.BooleanDtype()
     series: pd.Series[Any] = values.to_pandas(types_mapper={values.type: nullable}.get)
-    # Arrow lends its own memory read-only where it can, and users assign to cells.
-    return series.copy() if isinstance(series.dtype, np.dtype) or series.dtype.kind == "M" else series
+    # Arrow lends a single chunk's memory read-only, and users assign to cells.
+    return series if isinstance(values, pa.ChunkedArray) and values.num_chunks > 1 else series.copy()
 
 
 class _Typist:
@@ -121,15 +125,15 @@ class _Typist:
         if self.asked == "text" or not (self.asked or self._could_be_typed()):
             return _Settled(values=self.text)
         source = self.text if self.column.exact is None else only(self.column.exact, pc.is_valid(self.text))
-        different, places = distinct(source)
+        different, places = fewer(source)
         different = pc.utf8_trim_whitespace(different)
         is_marker = pc.is_in(different, self.markers)
         filled = different.filter(pc.invert(is_marker))
         if not len(filled):
             return _Settled(values=pa.nulls(len(source), _EMPTY[self.asked]) if self.asked else self.text)
-        markers = [marker for marker in different.filter(is_marker).to_pylist() if marker]
+        markers = [marker for marker in different.filter(is_marker).unique().to_pylist() if marker]
         if len(filled) < len(different):
-            places = pc.index_in(different, filled).take(places)
+            places = places_among(pc.invert(is_marker)).take(places)
         for kind in [self.asked] if self.asked else ["number", "date", "boolean"]:
             # Text was chosen for these cells over the format's own numbers. It has no dates, or people type them.
             chosen = self.column.stored_as_text and not self.asked and kind != "date" and not self.options.decimal
@@ -186,9 +190,7 @@ class _Typist:
         first = pc.index(strays, True).as_py()
         value, others = self.text[first].as_py(), count(strays) - 1
         cause = f"{shown(value)} in row {self.rows[first]} is not a {_NOUNS[kind]}"
-        if kind == "date" and self.options.dayfirst is not None:
-            cause += f" with dayfirst={self.options.dayfirst}"
-        elif kind in ("integer", "number") and self.options.decimal:
+        if kind in ("integer", "number") and self.options.decimal:
             cause += f" with decimal={self.options.decimal!r}"
         if others:
             cause += f" (and {plural(others, 'more value')})"

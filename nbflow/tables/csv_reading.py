@@ -23,23 +23,25 @@ from nbflow.tables.kernels import TEXT, only
 SEPARATORS = ",|;\t"
 MOST_COLUMNS = 100_000
 
-_SEP_LINE = re.compile(r'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
-_SNIFFED_CHARACTERS = 200_000
+_SEP_LINE = re.compile(rb'"?sep=([\t -~])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
+# Semicolons mostly come from where 1.234 is over a thousand, and commas from where 1,234 is.
+_USUAL_MARKS = {",": ".,", ";": ""}
+_SNIFFED_BYTES = 200_000
 _BLOCK, _LARGEST_BLOCK = 2**22, 2**31 - 2
 
 
-def read_csv(text: str, usual_separator: str, options: ReadOptions, remarks: Remarks) -> pd.DataFrame:
-    """The table in delimited text. ``usual_separator`` is taken if the text shows no other."""
+def read_csv(text: bytes, usual_separator: str, options: ReadOptions, remarks: Remarks) -> pd.DataFrame:
+    """The table in delimited UTF-8 text. ``usual_separator`` is taken if the text shows no other."""
     stated = _SEP_LINE.match(text)
     start = stated.end() if stated else 0
-    separator = options.separator or (stated[1] if stated else _find_separator(text, usual_separator, options))
+    separator = options.separator or (stated[1].decode() if stated else _find_separator(text, usual_separator, options))
     syntax = Syntax(separator, options.quotes, options.trim)
     head: list[tuple[list[str], int]] = [([], start)] if stated else []
     head += islice(syntax.rows(text, start), HEAD_ROWS + (options.header_row or 0))
     header, before = take_header([row for row, _ in head], options, remarks)
     _check_header(header)
     before = max(before, bool(stated))
-    cells = _parse(text, head[before - 1][1] if before else 0, len(header), syntax, remarks)
+    cells = _parse(text, head[before - 1][1] if before else 0, len(header), syntax, options.footer_rows, remarks)
 
     def row_at(place: int) -> list[str]:
         return [column[place].as_py() or "" for column in cells.columns]
@@ -48,22 +50,22 @@ def read_csv(text: str, usual_separator: str, options: ReadOptions, remarks: Rem
     data = cells if len(kept) == len(cells) else cells.take(kept)
     places = name_columns(header, lambda place: bool(pc.any(pc.not_equal(data[place], "")).as_py()), remarks)
     # Many programs quote every field, so "" is a gap too, except where the user asks for the text as it is.
-    gaps = options.quotes and '"' in text
+    gaps = options.quotes and b'"' in text
     columns = {
         name: TextColumn(
             only(data[place], pc.not_equal(data[place], "")) if gaps and not options.type_of(name) else data[place]
         )
         for name, place in places.items()
     }
-    return typed_table(columns, kept + before + 1, options, remarks, separator)
+    return typed_table(columns, kept + before + 1, options, remarks, _USUAL_MARKS.get(separator, "."))
 
 
-def _find_separator(text: str, usual: str, options: ReadOptions) -> str:
+def _find_separator(text: bytes, usual: str, options: ReadOptions) -> str:
     """The separator that splits the most rows, and splits them as it splits the header."""
-    sample = text[:_SNIFFED_CHARACTERS]
+    sample = text[:_SNIFFED_BYTES]
     scores = {}
     for order, separator in enumerate(SEPARATORS):
-        if separator not in sample:
+        if separator.encode() not in sample:
             continue
         rows = Syntax(separator, options.quotes).rows(sample, 0)
         head = [row for row, _ in islice(rows, (options.header_row or 1) - 1, (options.header_row or 1) + HEAD_ROWS)]
@@ -84,30 +86,29 @@ def _check_header(header: list[str]) -> None:
         raise DataError(f"it has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}. Check the separator.")
 
 
-def _parse(text: str, start: int, width: int, syntax: Syntax, remarks: Remarks) -> pa.Table:
+def _parse(text: bytes, start: int, width: int, syntax: Syntax, footer_rows: int, remarks: Remarks) -> pa.Table:
     """The rows from ``start`` on as columns of text, empty rows included."""
-    body = text[start:]
     # Arrow drops the LF of a quoted CRLF that falls between two blocks.
-    block = _LARGEST_BLOCK if '"' in body and "\r" in body else _BLOCK
-    if syntax.is_tidy(body):
+    block = _LARGEST_BLOCK if b'"' in text and b"\r" in text else _BLOCK
+    if syntax.is_tidy(text, start):
         with contextlib.suppress(pa.ArrowInvalid):  # A row is of another length, or longer than a block.
-            return _split(body, width, syntax, block)
-    return _split(syntax.repair(text, start, width, remarks), width, syntax, _LARGEST_BLOCK)
+            return _split(text, start, width, syntax, block)
+    return _split(syntax.repair(text, start, width, footer_rows, remarks), 0, width, syntax, _LARGEST_BLOCK)
 
 
-def _split(body: str, width: int, syntax: Syntax, block: int) -> pa.Table:
+def _split(text: bytes, start: int, width: int, syntax: Syntax, block: int) -> pa.Table:
     from pyarrow import csv
 
     schema = pa.schema((str(place), TEXT) for place in range(width))
-    if not body:
+    if start == len(text):
         return schema.empty_table()
     return csv.read_csv(
-        pa.BufferReader(body.encode()),
+        pa.BufferReader(pa.py_buffer(text)[start:]),
         csv.ReadOptions(column_names=schema.names, block_size=block),
         csv.ParseOptions(
             delimiter=syntax.separator,
             quote_char=syntax.quotes and '"',
-            newlines_in_values='"' in body,
+            newlines_in_values=b'"' in text,
             ignore_empty_lines=False,
         ),
         csv.ConvertOptions(

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nbflow.errors import plural
 from nbflow.tables.formats import Remarks, WriteOptions
-from nbflow.tables.kernels import TEXT, count, joined, matches, side_by_side, texts
+from nbflow.tables.kernels import TEXT, count, fewer, joined, matches, side_by_side, texts
 
 _FORMULA = r"(?s)(?:[\t\r]|\s*[=+\-@]).*"
 # Signed numbers, amounts and phone numbers: a spreadsheet can call nothing with these characters.
@@ -48,7 +49,8 @@ class _Fields:
     """A column's fields: either one for each row, or the different ones and each row's place among them."""
 
     def __init__(self, text: pa.Array, places: pa.Array | None = None) -> None:
-        self.text, self.places = text, places
+        self.text = text
+        self.places = places.combine_chunks() if isinstance(places, pa.ChunkedArray) else places
 
     def batch(self, start: int) -> pa.Array:
         if self.places is None:
@@ -71,15 +73,15 @@ class _Writer:
             kept = object if dtype.categories.dtype.kind in "iub" else dtype.categories.dtype
             return self.fields(column.astype(kept))
         if dtype.kind in "iu":
-            numbers = _arrow(column).dictionary_encode()
-            return _Fields(self._quoted_if(numbers.dictionary.cast(TEXT), "-0123456789"), numbers.indices)
+            numbers, places = fewer(_arrow(column))
+            return _Fields(self._quoted_if(numbers.cast(TEXT), "-0123456789"), places)
         if dtype.kind == "b":
             return _Fields(self._quoted(texts(["False", "True"])), _arrow(column).cast(pa.int8()))
         if dtype.kind == "f":
-            text = _floats(column)
+            text, places = _floats(_arrow(column).to_numpy(zero_copy_only=False))
             if self.options.decimal != ".":
                 text = pc.replace_substring(text, ".", self.options.decimal)
-            return _Fields(self._quoted_if(text, f"+-0123456789einf{self.options.decimal}"))
+            return _Fields(self._quoted_if(text, f"+-0123456789einf{self.options.decimal}"), places)
         if dtype.kind == "M" and not isinstance(dtype, pd.ArrowDtype):
             places, moments = pd.factorize(column)
             text = _moments(pd.DatetimeIndex(moments), self.options.date_format)
@@ -140,18 +142,18 @@ def _holds(text: pa.Array, characters: str) -> bool:
     return any(character in content for character in characters.encode())
 
 
-def _floats(column: pd.Series[Any]) -> pa.Array:
-    values = _arrow(column)
-    numbers = values.to_numpy(zero_copy_only=False)
-    gaps = np.isnan(numbers)
+def _floats(column: NDArray[Any]) -> tuple[pa.Array, pa.ChunkedArray]:
+    # Compared by their bits, since 0.0 and -0.0 are equal but are not written alike.
+    bits, places = fewer(pa.array(column.view(f"i{column.itemsize}"), mask=np.isnan(column)))
+    numbers = bits.to_numpy().view(column.dtype)
     if numbers.dtype != np.float64:
-        return pa.array(numbers.astype(str), mask=gaps).cast(TEXT)
-    text = pa.array(numbers, mask=gaps).cast(TEXT)
+        return texts(numbers.astype(str).tolist()), places
+    text = pa.array(numbers).cast(TEXT)
     text = pc.if_else(numbers == np.trunc(numbers), joined(text, ".0"), text)
     # Arrow finds the same digits as Python, but turns to exponents at other sizes.
     size = np.abs(numbers)
     unlike = (size >= 1e10) | ((size < 1e-4) & (size > 0))
-    return pc.replace_with_mask(text, unlike, texts(list(map(repr, numbers[unlike].tolist()))))
+    return pc.replace_with_mask(text, unlike, texts(list(map(repr, numbers[unlike].tolist())))), places
 
 
 def _moments(moments: pd.DatetimeIndex, date_format: str | None) -> pa.Array:

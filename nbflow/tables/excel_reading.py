@@ -13,13 +13,16 @@ import pandas as pd
 
 from nbflow.errors import DataError, plural, require, suggest
 from nbflow.tables.cells import cell_text, column_of
-from nbflow.tables.column_types import typed_table
+from nbflow.tables.column_types import TextColumn, typed_table
 from nbflow.tables.formats import ReadOptions, Remarks
 from nbflow.tables.grid import HEAD_ROWS, data_rows, name_columns, take_header
+from nbflow.tables.kernels import any_match
 
 # Excel keeps 15 digits of a number.
 EXACT_BELOW = 10**15
 
+# Text by accident, not by choice: Excel leaves a number so when it is spelt as in another country.
+_FOREIGN_AMOUNT = r"-?[\d.]+[,\x{a0}\x{202f}]\d[\d.,\x{a0}\x{202f}]*"
 _ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b(?=[^>]*\bt="e")[^>]*\br="(\w+)"')
 _UNSAVED_FORMULA = re.compile(rb'<c\b(?![^>]*\bt="str")[^>]*\br="(\w+)"[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
@@ -50,13 +53,15 @@ def read_excel(data: bytes, options: ReadOptions, remarks: Remarks) -> pd.DataFr
     header += [""] * (len(cells) - len(header))
     columns = {}
     for name, place in name_columns(header, lambda place: cells[place].count(None) < len(kept), remarks).items():
-        columns[name] = column_of(cells[place], options.type_of(name))
+        column = columns[name] = column_of(cells[place], options.type_of(name))
+        if isinstance(column, TextColumn) and any_match(column.text, _FOREIGN_AMOUNT):
+            column.stored_as_text = False
         if any(type(cell) is float and EXACT_BELOW <= cell < 1e20 for cell in cells[place]):
             remarks.warnings.append(
                 f"Column {name!r} holds numbers of more than 15 digits, which Excel rounds. "
                 "If they are identifiers, have them exported as text cells."
             )
-    return typed_table(columns, kept + before + 1, options, remarks)
+    return typed_table(columns, kept + before + 1, options, remarks, usual="")
 
 
 def _value(cell: Any, trim: bool) -> Any:

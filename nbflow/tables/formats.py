@@ -13,7 +13,11 @@ from nbflow.errors import FlowError, suggest
 TITLES = {"csv": "CSV", "tsv": "TSV", "excel": "Excel", "parquet": "Parquet", "json": "JSON", "jsonl": "JSON Lines"}
 EXTENSIONS = {
     **{f".{format}": format for format in ("csv", "tsv", "parquet", "json", "jsonl")},
-    **{".txt": "csv", ".tab": "tsv", ".xlsx": "excel", ".pq": "parquet", ".ndjson": "jsonl"},
+    ".xlsx": "excel",
+    ".txt": "csv",
+    ".tab": "tsv",
+    ".pq": "parquet",
+    ".ndjson": "jsonl",
 }
 READ_ONLY_WORKBOOKS = (".xls", ".xlsm", ".xlsb", ".ods")
 PACKINGS = (".gz", ".zip")
@@ -30,9 +34,17 @@ _DELIMITED = ("csv", "tsv")
 _GRIDS = (*_DELIMITED, "excel")
 _JSON = ("json", "jsonl")
 _PANDAS_NAMES = {
-    **{"sep": "separator", "delimiter": "separator", "dtype": "types", "parse_dates": "types", "sheet_name": "sheet"},
-    **{"skiprows": "header_row", "header": "header_row", "skipfooter": "footer_rows", "na_values": "missing"},
-    **{"lineterminator": "line_ending", "thousands": "decimal"},
+    "sep": "separator",
+    "delimiter": "separator",
+    "dtype": "types",
+    "parse_dates": "types",
+    "sheet_name": "sheet",
+    "skiprows": "header_row",
+    "header": "header_row",
+    "skipfooter": "footer_rows",
+    "na_values": "missing",
+    "lineterminator": "line_ending",
+    "thousands": "decimal",
 }
 
 

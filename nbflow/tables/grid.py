@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ def find_header(head: Sequence[Row]) -> int | None:
     filled = [place for place, row in enumerate(head) if any(row)]
     header = filled[0] if filled else None
     widest = 0
-    for place, next_place in zip(filled, filled[1:], strict=False):
+    for place, next_place in pairwise(filled):
         widest = max(widest, _weight(head[place]))
         if _count(head[next_place]) > widest and _starts_table(head, next_place, widest):
             header = next_place

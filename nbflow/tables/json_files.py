@@ -17,7 +17,6 @@ import pandas as pd
 from nbflow.errors import DataError, suggest
 from nbflow.tables.cells import column_of
 from nbflow.tables.column_types import typed_table
-from nbflow.tables.csv_syntax import line_at
 from nbflow.tables.formats import ReadOptions, Remarks
 from nbflow.tables.spelling import shown
 
@@ -65,13 +64,13 @@ def _parse(text: str) -> list[Any]:
         rest = text[error.pos : error.pos + 100].strip()
         found = f"at {shown(rest.splitlines()[0])}" if rest else "where the file ends"
         raise DataError(
-            f"line {line_at(text, error.pos)} is not JSON, {found} ({error.msg}). "
+            f"line {error.lineno} is not JSON, {found} ({error.msg}). "
             "Check that the file is whole, with no comment, and no comma after a last item."
         ) from None
     except (RecursionError, ValueError):
+        line = text.count("\n", 0, position) + 1
         raise DataError(
-            f"the value that starts on line {line_at(text, position)} is nested too deeply, "
-            "or has a number with thousands of digits."
+            f"the value that starts on line {line} is nested too deeply, or has a number with thousands of digits."
         ) from None
     return values
 
@@ -105,9 +104,9 @@ def _records(value: Any, path: str | None, remarks: Remarks) -> list[Any]:
         [(key, rows)] = lists.items()
         remarks.notes.append(f"read the records under {key!r}")
         return rows
-    if value and all(isinstance(item, list) for item in value.values()) and not any(lists.values()):
-        if len({len(item) for item in value.values()}) == 1:
-            return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
+    lengths = {len(item) if isinstance(item, list) else None for item in value.values()}
+    if len(lengths) == 1 and None not in lengths and not any(lists.values()):  # {column: values}
+        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)]
     if lists:
         raise DataError(f"it holds several lists: {', '.join(map(repr, lists))}. Give records to name the table.")
     if value and all(isinstance(item, dict | list) for item in value.values()):

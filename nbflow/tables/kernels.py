@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,8 @@ Result = TypeVar("Result")
 
 TEXT = pa.large_string()
 
-_SAMPLE = 64
+SAMPLE = 64
+_LONG = 2_000
 _ROWS_WORTH_THREADS = 20_000
 
 
@@ -30,12 +32,26 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 def all_match(text: pa.Array, pattern: str) -> bool:
     """Whether every value matches. A sample says no at once for most columns."""
-    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in (text[:_SAMPLE], text[_SAMPLE:]))
+    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in _sample_and_rest(text))
 
 
 def any_match(text: pa.Array, pattern: str) -> bool:
     """Whether some value matches."""
-    return any(pc.any(matches(part, pattern)).as_py() for part in (text[:_SAMPLE], text[_SAMPLE:]))
+    return any(pc.any(matches(part, pattern)).as_py() for part in _sample_and_rest(text))
+
+
+def fewer(text: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.ChunkedArray]:
+    """As ``distinct``, but repeats stay in where the first values show that there are too few to pay for the search."""
+    first = text[:_LONG]
+    if len(text) <= _LONG or len(first.unique()) < 0.9 * _LONG:
+        return distinct(text)
+    return _chunked(text).drop_null().combine_chunks(), pa.chunked_array([places_among(pc.is_valid(text))])
+
+
+def places_among(kept: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Each value's place among those that are kept, missing for the others."""
+    flags = np.asarray(kept)
+    return pa.array(np.cumsum(flags) - 1, mask=~flags)
 
 
 def count(flags: pa.Array) -> int:
@@ -57,7 +73,7 @@ def joined(*parts: Any, separator: str = "") -> pa.Array:
 
 def distinct(text: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, pa.ChunkedArray]:
     """The different values in order of appearance, and each row's place among them."""
-    chunks = pa.chunked_array(text if isinstance(text, pa.ChunkedArray) else [text]).dictionary_encode().chunks
+    chunks = _chunked(text).dictionary_encode().chunks
     values = chunks[-1].dictionary if chunks else pa.array([], text.type)
     return values, pa.chunked_array([chunk.indices for chunk in chunks], pa.int32())
 
@@ -68,3 +84,12 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], rows
         return [function(item) for item in items]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(function, items))
+
+
+def _sample_and_rest(text: pa.Array) -> list[pa.Array]:
+    # Each call compiles its pattern again, which takes as long as matching a thousand values.
+    return [text[:SAMPLE], text[SAMPLE:]] if len(text) > _LONG else [text]
+
+
+def _chunked(values: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

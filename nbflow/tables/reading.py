@@ -18,8 +18,8 @@ from nbflow.tables.packing import unpack
 from nbflow.tables.parquet_files import read_parquet
 
 _SIGNATURES = {b"PAR1\x15": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
-_JSON_START = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')
-_MARKUP_START = re.compile(r"\s*<(!doctype|html|table|\?xml)\b", re.IGNORECASE)
+_JSON_START = re.compile(rb'\s*(\[\s*[{\]]|\{\s*")')
+_MARKUP_START = re.compile(rb"\s*<(!doctype|html|table|\?xml)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -68,20 +68,22 @@ def _read(data: bytes, named: str | None, options: ReadOptions, remarks: Remarks
             raise DataError("it is empty. Check the export that made it.")
         options.check_fit(format)
         return (read_excel if format == "excel" else read_parquet)(data, options, remarks)
-    text = _decode(data, options.encoding)
+    text = _as_utf8(data, options.encoding)
     if not options.format and _MARKUP_START.match(text):
         raise DataError("it holds HTML or XML, not a table. A download may have saved a login or error page.")
     if not options.format and format != "jsonl" and _JSON_START.match(text):
         format = "json"
     options.check_fit(format or "csv")
     if format in ("json", "jsonl"):
-        return read_json(text, format == "jsonl", options, remarks)
+        return read_json(text.decode(), format == "jsonl", options, remarks)
     return read_csv(text, "\t" if format == "tsv" else ",", options, remarks)
 
 
-def _decode(data: bytes, encoding: str) -> str:
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8" and data.isascii():  # Spares two copies of a large file.
+        return data
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding).removeprefix("\ufeff").encode()
     except UnicodeDecodeError as error:
         line = len(data[: error.start + 1].splitlines())
         raise DataError(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbflow.tables.kernels import all_match, any_match, distinct, joined, texts
+from nbflow.tables.kernels import SAMPLE, all_match, any_match, distinct, joined, texts
 from nbflow.tables.spelling import Parsed, Unsure, shown
 
 # Spelt out, because the calendar module's names follow the locale.
@@ -46,7 +46,7 @@ def read_dates(text: pa.Array, dayfirst: bool | None, asked: bool) -> Parsed | N
                 return Parsed(text.cast(pa.timestamp("us", zone)))
             except pa.ArrowInvalid:
                 break  # There is an impossible date, which the long way finds.
-    if not any_match(text, _MOMENT):
+    if not any_match(text if asked else text[:SAMPLE], _MOMENT):
         return None
     parts = pc.extract_regex(text, _MOMENT)
     date, time, fraction, half, zone = parts.flatten()
@@ -84,8 +84,6 @@ def _numbers_as_dates(text: pa.Array) -> pa.Array:
 
 
 def _iso_days(spelt: list[str], dayfirst: bool | None) -> list[str | None]:
-    if dayfirst is not None:
-        return [_iso_day(day, dayfirst) for day in spelt]
     one_way, other_way = ([_iso_day(day, order) for day in spelt] for order in (True, False))
     if one_way == other_way:
         return one_way
@@ -97,6 +95,10 @@ def _iso_days(spelt: list[str], dayfirst: bool | None) -> list[str | None]:
             f"holds dates both ways round, such as {shown(day_led)} and {shown(month_led)}, "
             "so no dayfirst fits them all. Mend the file"
         )
+    if dayfirst is not None:
+        if contrary := month_led if dayfirst else day_led:
+            raise Unsure(f"holds dates such as {shown(contrary)}, which dayfirst={dayfirst} does not fit. Leave it out")
+        return one_way if dayfirst else other_way
     if not day_led and not month_led:
         example = next(day for day, one, other in both if one != other)
         raise Unsure(

@@ -7,7 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbflow.tables.kernels import all_match, any_match, count, matches, only
+from nbflow.tables.kernels import SAMPLE, all_match, any_match, count, matches, only
 from nbflow.tables.spelling import Parsed, Unsure, UnsureOfMark, shown
 
 # 18 digits always fit in 64 bits, and 15 in a float.
@@ -16,10 +16,11 @@ _PLAIN = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][+-]\d\d?)?"
 
 _GAPS = " \u00a0\u202f\u2009'\u2019"
 _INFINITY = r"[+-]?(?i:inf|infinity)"
+_ANY_SPELLING = rf"\D*\d[\d.,{_GAPS}]*(?:[eE][+-]?\d+)?\D*|{_INFINITY}"
 _CURRENCY = "[$€£¥₹]"
 _WITH_UNIT = (
     rf"^(?P<sign>[-(]?)(?P<before>{_CURRENCY} ?|[A-Z]{{3}} )?(?P<number>-?\d(?:[\d.,{_GAPS}]*\d)?)"
-    rf"(?P<after>[{_GAPS}]?(?:%|{_CURRENCY})|[{_GAPS}][\pL°/]{{1,5}})?(?P<close>\)?)$"
+    rf"(?P<after>[{_GAPS}]?(?:%|{_CURRENCY})|[{_GAPS}][A-Za-zµ°²³/]{{1,5}})?(?P<close>\)?)$"
 )
 
 
@@ -35,7 +36,7 @@ _SPELT_WITH = {mark: _pattern(mark) for mark in ".,"}
 
 
 def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str | None) -> Parsed | None:
-    """The numbers that the texts spell, or None if they are identifiers.
+    """The numbers that the texts spell, or None if they are words or identifiers.
 
     ``mark`` is the decimal mark if the user gave it, and ``usual`` the one to take if the texts fit both.
     ``asked`` is "integer" or "number" if the user says so; nothing is then an identifier.
@@ -44,7 +45,7 @@ def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str
         return Parsed(text.cast(pa.int64()).cast(pa.float64() if asked == "number" else pa.int64(), safe=False))
     if not asked and mark != "," and all_match(text, _PLAIN) and not all_match(text, _SPELT_WITH[","]):
         return Parsed(text.cast(pa.float64()), mark=".")
-    if not asked and _are_identifiers(text):
+    if not asked and (not any_match(text[:SAMPLE], _ANY_SPELLING) or _are_identifiers(text)):
         return None
     bare, unit = _without_unit(text)
     if unit and not asked:
@@ -61,7 +62,9 @@ def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str
             "Give decimal='.' or decimal=','"
         )
     chosen = chosen or "."
-    digits = pc.replace_substring_regex(only(bare, fits[chosen]), f"^\\+|[{_GAPS}{',' if chosen == '.' else '.'}]", "")
+    digits = pc.replace_substring(pc.utf8_ltrim(only(bare, fits[chosen]), "+"), "," if chosen == "." else ".", "")
+    if any_match(digits, f".*[{_GAPS}].*"):
+        digits = pc.replace_substring_regex(digits, f"[{_GAPS}]", "")
     return Parsed(_cast(pc.replace_substring(digits, ",", "."), asked), mark=proven)
 
 
@@ -89,6 +92,8 @@ def _without_unit(text: pa.Array) -> tuple[pa.Array, str]:
 
 def _with_leading_signs(text: pa.Array) -> pa.Array:
     """With a plain minus in front, for a typographic one, a trailing one or an accountant's brackets."""
+    if not any_match(text, "[\u2212(].*|.*-"):
+        return text
     return pc.replace_substring_regex(text, "^(?:\u2212(.+)|\\((\\d.*)\\)|(\\d.*)-)$", r"-\1\2\3")
 
 

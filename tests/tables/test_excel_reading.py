@@ -1,0 +1,92 @@
+import datetime as dt
+import io
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from nbflow.errors import DataError
+from nbflow.tables.reading import read_table
+
+PEOPLE = [["id", "name"], [1, "Ann"], [2, "Bo"]]
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def column(*cells, **options):
+    reading = read_table(workbook(one=[["n", "x"], *enumerate(cells)]), "a.xlsx", **options)
+    return reading.table.x.astype(object).to_numpy(na_value=None).tolist(), " ".join(reading.notes + reading.warnings)
+
+
+def test_the_table_is_found_under_titles_and_beside_empty_columns():
+    rows = [[None, "Members"], [], [None, "id ", "name"], [None, 1, " Ann"], [], [None, 2, "Bo"]]
+    reading = read_table(workbook(one=rows), "A.XLSX")
+    assert reading.table.to_dict("list") == {"id": [1, 2], "name": ["Ann", "Bo"]}
+    assert reading.notes == ["skipped 1 title row above the header: 'Members' (row 1)", "skipped 1 empty row"]
+
+
+def test_the_first_visible_sheet_with_cells_is_read_and_the_others_are_named():
+    data = workbook(hidden=[["secret"]], blank=[], people=PEOPLE, more=[["x", "y"]])
+    assert read_table(data, "a.xlsx").notes == ["read the sheet 'people', not 'hidden', 'blank', 'more'"]
+    assert list(read_table(data, "a.xlsx", sheet="more").table) == ["x", "y"]
+    assert list(read_table(data, "a.xlsx", sheet=3).table) == ["id", "name"]
+    with pytest.raises(DataError, match=r"no sheet 'People'\. Did you mean 'people'"):
+        read_table(data, "a.xlsx", sheet="People")
+
+
+def test_a_cover_sheet_draws_a_warning():
+    assert "'people'" in read_table(workbook(cover=[["Read me"]], people=PEOPLE), "a.xlsx").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([1, None, "3", "n/a"], [1, None, 3, None]),
+        ([1.234, "2,5"], [1.234, 2.5]),
+        (["1.234,5", "2"], [1234.5, 2]),
+        ([10115, "00123"], ["10115", "00123"]),
+        ([dt.datetime(2024, 1, 2, 3), "31.01.2024"], [pd.Timestamp("2024-01-02 03:00"), pd.Timestamp("2024-01-31")]),
+        ([True, None], [True, None]),
+    ],
+)
+def test_typed_and_real_cells_make_one_column(cells, expected):
+    assert column(*cells)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected", "remark"),
+    [
+        ([1.5, 2, "tbd"], ["1.5", "2", "tbd"], "'tbd' in row 4"),
+        ([3, "12.000"], ["3", "12.000"], "decimal="),
+        (["1", "2"], ["1", "2"], "numbers stored as text"),
+        ([1, "#DIV/0!"], [1, None], "Cell B3 holds an error"),
+        ([1, "=B2+1"], [1, None], "Cell B3 holds a formula with no saved result"),
+        ([1234567890123456789], [1.234567890123457e18], "more than 15 digits"),
+    ],
+)
+def test_a_doubtful_cell_is_reported(cells, expected, remark):
+    values, said = column(*cells)
+    assert values == expected
+    assert remark in said
+
+
+def test_types_applies_to_real_cells_too():
+    assert column(1, 2.5, types="text")[0] == ["1", "2.5"]
+    assert column(1.234, 2, types={"x": "number"}, decimal=",")[0] == [1.234, 2]
+    assert column(45322, types={"x": "date"})[0] == [pd.Timestamp("2024-01-31")]
+
+
+def test_a_cut_workbook_is_an_error():
+    with pytest.raises(DataError, match="not a whole workbook"):
+        read_table(workbook(one=PEOPLE)[:-200], "a.xlsx")
