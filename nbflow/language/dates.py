@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 
 from nbflow.errors import ExpressionError
-from nbflow.language.views import describe
+from nbflow.language.views import describe, quoted
 
 
 def now(zone: str | None = None) -> dt.datetime:
@@ -33,7 +33,7 @@ def to_datetime(value: Any, format: str | None = None) -> dt.datetime:
         return dt.datetime.strptime(value.strip(), format) if format else dt.datetime.fromisoformat(value.strip())
     except ValueError:
         form = repr(format) if format else "2024-12-31. Give its format, as in to_date('%d/%m/%Y')"
-        raise ExpressionError(f"{value[:60]!r} is not a date of the form {form}.") from None
+        raise ExpressionError(f"{quoted(value)} is not a date of the form {form}.") from None
 
 
 def to_date(value: Any, format: str | None = None) -> dt.date:

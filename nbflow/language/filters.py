@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime as dt
 import functools
 import json
 import math
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+import textwrap
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sized
 from decimal import Decimal, InvalidOperation
+from enum import Enum
 from typing import Any
 
 from jinja2 import Undefined
@@ -18,7 +21,7 @@ from nbflow.errors import ExpressionError
 from nbflow.language import access, dates
 from nbflow.language.limits import ITEM_SIZE, budget, check_digits, size_of
 from nbflow.language.operators import calculate, compare, percent_format
-from nbflow.language.views import Column, Table, describe, known, to_text, view
+from nbflow.language.views import Column, Table, describe, known, quoted, to_text, view
 
 Function = Callable[..., Any]
 _JINJA: dict[str, Function] = dict(DEFAULT_FILTERS)
@@ -60,7 +63,7 @@ def _to_number(value: Any, default: Any, convert: Function) -> Any:
     except (TypeError, ValueError, OverflowError, InvalidOperation):
         if default is not _NOT_GIVEN:
             return default
-        shown = repr(value[:60]) if isinstance(value, str) else value if isinstance(value, float) else describe(value)
+        shown = quoted(value) if isinstance(value, str) else value if isinstance(value, float) else describe(value)
         raise ExpressionError(f"{shown} is not a number. Mend it, or give a fallback, as in int(none).") from None
 
 
@@ -83,15 +86,22 @@ def jsonable(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {key if isinstance(key, str) else to_text(key): jsonable(item) for key, item in value.items()}
-    if isinstance(value, Table | Column | list | tuple | set | frozenset | range):
-        budget.spend(len(value) * ITEM_SIZE)
-        return [jsonable(item) for item in value]
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()
     if isinstance(value, dt.timedelta):
         return value.total_seconds()
-    if isinstance(value, bytes):
+    if isinstance(value, Enum):
+        return jsonable(value.value)
+    if isinstance(value, bytes | bytearray):
         raise ExpressionError("JSON has no way to write bytes. Use .decode() or .hex() first.")
+    if isinstance(value, Column) and value.labels is not None:
+        return jsonable(dict(zip(value.labels, value, strict=True)))
+    if isinstance(value, Collection | Generator | map | filter | zip):
+        return [jsonable(item) for item in value]
+    if dataclasses.is_dataclass(value) and not hasattr(value, "template_fields"):
+        return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if type(value).__str__ is object.__str__:
+        raise ExpressionError(f"JSON has no way to write {describe(value)}. Turn it into text, a list or a dict first.")
     return str(value)
 
 
@@ -208,8 +218,6 @@ def _adapt(function: Function, *, takes: str = "value", grows: bool = False) -> 
 
 
 def _wordwrap(text: str, width: int = 79, break_long_words: bool = True) -> str:
-    import textwrap
-
     wrap = functools.partial(textwrap.fill, width=width, break_long_words=break_long_words)
     return "\n".join(map(wrap, text.splitlines()))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nbflow.errors import ExpressionError
@@ -90,10 +90,8 @@ def size_of(value: Any, known: dict[int, int] | None = None) -> int:
         return len(value)
     if isinstance(value, int):
         return value.bit_length() // 3
-    if isinstance(value, range):
-        return len(value) * ITEM_SIZE
     if not isinstance(value, list | tuple | set | dict):
-        return 0
+        return len(value) * ITEM_SIZE if isinstance(value, Sequence) else 0
     known = {} if known is None else known
     if id(value) not in known:
         known[id(value)] = 0

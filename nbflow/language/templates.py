@@ -10,6 +10,7 @@ from jinja2 import nodes
 
 from nbflow.errors import ExpressionError, FlowError
 from nbflow.language.binding import Binding
+from nbflow.language.limits import budget
 from nbflow.language.program import Escape, Program, member_of, parse, shown
 from nbflow.language.scope import Scope
 from nbflow.language.secrets import Secret
@@ -67,7 +68,9 @@ class Value:
 
         Text that is given whole, by a constant, a secret or a function, is not escaped.
         """
-        return to_text(self.render(scope))
+        value = self.render(scope)
+        budget.reset()
+        return to_text(value)
 
 
 class SecretValue(Value):

@@ -12,9 +12,10 @@ from jinja2 import StrictUndefined, Undefined
 
 from nbflow.errors import DataError, ExpressionError, suggest
 from nbflow.language.limits import budget, size_of
-from nbflow.language.secrets import Secret
+from nbflow.language.secrets import Secret, mask
 from nbflow.language.values import Row, cells, isolate, plain, rows
 
+_QUOTED_LENGTH = 60
 _AS_IT_IS = frozenset({str, int, bool, type(None), Row})
 
 
@@ -77,6 +78,12 @@ class Column(Sequence[Any]):
     @cached_property
     def items(self) -> list[Any]:
         return list(self.source) if self.source.ndim > 1 else cells(pd.Series(self.source))
+
+    @property
+    def labels(self) -> list[str] | None:
+        """The index of a Series such as `value_counts` gives, if each value has a name of its own."""
+        index = None if self.of_table else getattr(self.source, "index", None)
+        return index.tolist() if index is not None and index.inferred_type == "string" and index.is_unique else None
 
     @cached_property
     def _lookup(self) -> frozenset[Any]:
@@ -194,6 +201,11 @@ def to_text(value: Any) -> str:
         budget.make(size_of(value))
         value = export(value)
     return str(value)
+
+
+def quoted(text: str) -> str:
+    """The start of a text, for a message. It is masked first, since a secret cut short would not be recognised."""
+    return repr(mask(text)[:_QUOTED_LENGTH])
 
 
 def describe(value: Any) -> str:

@@ -49,7 +49,7 @@ def _shared_codes(ours: pd.Series[Any], theirs: pd.Series[Any]) -> Codes:
     my_kinds, other_kinds = ({_kind(value) for value in values} for values in (mine, others))
     if my_kinds and other_kinds and not my_kinds & other_kinds:
         raise DataError(
-            f"the key {ours.name!r} holds {' and '.join(sorted(my_kinds))}, and the other table's {theirs.name!r} holds "
+            f"the key {ours.name!r} holds {' and '.join(sorted(my_kinds))}, and {theirs.name!r} opposite it holds "
             f"{' and '.join(sorted(other_kinds))}, so no row can match. Convert one with a Select first."
         )
     known: dict[Any, int] = {}

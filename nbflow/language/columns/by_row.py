@@ -52,12 +52,15 @@ def _caller(binding: Binding, scope: Scope) -> RowFunction:
     return call
 
 
-def by_row(function: RowFunction, frame: pd.DataFrame, *, tolerate: bool) -> tuple[list[Any], dict[int, Exception]]:
+def by_row(
+    function: RowFunction, frame: pd.DataFrame, *, tolerate: bool, check: Callable[[], None] = lambda: None
+) -> tuple[list[Any], dict[int, Exception]]:
     """The values of the good rows, and the errors of the others by position. Unless tolerated, one error ends it."""
     values: list[Any] = []
     errors: dict[int, Exception] = {}
     size = 0
     for position, row in enumerate(rows(frame)):
+        check()
         try:
             values.append(value := function(row))
         except UnknownColumn as error:  # It would be so in every row.

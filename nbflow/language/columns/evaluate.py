@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,13 +28,14 @@ class Rows:
 
     A row where a setting fails is returned among the errors, by position. Unless ``tolerate`` is set, the work
     ends at the first, and the values are of no use. A fault that is no row's own, such as an unknown column, is raised.
-    ``slow_rows`` counts the rows that took the per-row evaluator.
+    ``slow_rows`` counts the rows that took the per-row evaluator, and ``check`` is called before each, for a cancel.
     """
 
     frame: pd.DataFrame
     name: str
     scope: Scope
     tolerate: bool = False
+    check: Callable[[], None] = lambda: None
     slow_rows: int = field(default=0, init=False)
 
     def values(self, value: Value) -> tuple[pd.Series[Any], Errors]:
@@ -47,31 +50,31 @@ class Rows:
         values, errors = self._by_row(value, function)
         return column_of(values), errors
 
-    def answers(self, condition: Condition, *, strict: bool = False) -> tuple[Mask, Errors]:
-        """Whether the condition holds in each row; false in a row that fails.
+    def answers(self, condition: Condition, *, strict: bool = False, only: Mask | None = None) -> tuple[Mask, Errors]:
+        """Whether the condition holds in each row; false in a row that fails, or is left out of ``only``.
 
         With ``strict``, any comparison with a missing value is false, even ``!=``.
         """
         value = condition.value
+        asked = np.ones(len(self.frame), dtype=bool) if only is None else only
         if value.constant:
-            return np.full(len(self.frame), condition.test(self.scope)), {}
-        answers, rest = np.zeros(len(self.frame), dtype=bool), np.arange(0)
+            return asked & condition.test(self.scope), {}
+        answers, undecided = np.zeros(len(self.frame), dtype=bool), asked
         if isinstance(value, TemplateValue):
             evaluation = self._by_column(value.program)
-            try:
-                answers = evaluation.answers(value.program, strict)
-                if not evaluation.doubtful.any():
-                    return answers, {}
-                answers, rest = answers & ~evaluation.doubtful, np.flatnonzero(evaluation.doubtful)
-            except Unsupported:
-                rest = np.arange(len(self.frame))
+            with contextlib.suppress(Unsupported):
+                answers = evaluation.answers(value.program, strict) & asked
+                undecided = evaluation.doubtful & asked
+            if not undecided.any():
+                return answers, {}
             function = row_function(value, self.scope, strict)
         else:
             column, function = self._whole_column(value)
             if column is not None:
-                return self._mask(column, condition), {}
-            rest = np.arange(len(self.frame))
+                return self._mask(column, condition) & asked, {}
+        rest = np.flatnonzero(undecided)
         found, errors = self._by_row(value, lambda row: condition.verdict(function(row)), rest)
+        answers[rest] = False
         answers[_without(rest, errors)[: len(found)]] = found
         return answers, errors
 
@@ -113,7 +116,7 @@ class Rows:
         if only is not None and len(only) < len(frame):
             frame = frame.take(only)
         self.slow_rows += len(frame)
-        values, errors = by_row(function, frame, tolerate=self.tolerate)
+        values, errors = by_row(function, frame, tolerate=self.tolerate, check=self.check)
         if errors:
             for program in _programs(value):
                 self._check_names(program)

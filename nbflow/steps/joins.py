@@ -1,0 +1,141 @@
+"""Steps that bring tables together."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+from traitlets import TraitError
+
+from nbflow.engine.context import StepContext
+from nbflow.errors import DataError, plural
+from nbflow.language.values import cells
+from nbflow.model import settings
+from nbflow.model.step import Common, Step
+from nbflow.steps.rows import ERRORS_INTO, TableStep, keep, outcome, reject
+from nbflow.tables.frames import need_columns, show_value
+from nbflow.tables.matching import NO_MATCH, SEVERAL, match_rows, take_with_gaps
+from nbflow.tables.querying import query_tables
+
+Names = str | Sequence[Hashable] | Mapping[Any, Hashable]
+
+
+class _Pairs(settings.Setting):
+    """Column names, as ``{name here: name in the other table}``."""
+
+    info_text = "a column's name, a list of names, or a dict of {name here: name in the other table}"
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        names = value if isinstance(value, list | tuple | Mapping) else [value]
+        if not names or value is None or not all(isinstance(name, str | int) for name in names):
+            raise TraitError(f"{self.name} must be {self.info_text}, not {settings.brief(value)}.")
+        return dict(names) if isinstance(names, Mapping) else {name: name for name in names}
+
+
+class Lookup(TableStep):
+    """Add columns from the one row of ``other`` that has the same key. The rows keep their order, and never multiply.
+
+    ``on`` names the key and ``columns`` what to add (by default all the rest); each is a name, a list, or
+    ``{name here: name in other}``. A row with several matches is an error. One with no match gets missing values, or
+    with ``errors_into`` is rejected. A missing key matches nothing.
+
+    Example::
+
+        nf.Lookup("orders", "customers", on={"customer": "id"}, columns=["email"], errors_into="unknown")
+    """
+
+    other = settings.Table(required=True, help="The table to look in.")
+    on = _Pairs(required=True, help="The key: a name, a list, or {name here: name in other}.")
+    columns = _Pairs(help="What to add: a list, or {new name: name in other}. By default all but the key.")
+    into = settings.Property(otherwise="table", help="Names the result. By default it replaces the table.")
+    errors_into = settings.Property(help=ERRORS_INTO)
+
+    def __init__(
+        self,
+        table: Any,
+        other: Any,
+        on: Names,
+        *,
+        columns: Names | None = None,
+        into: str | None = None,
+        errors_into: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(table=table, other=other, on=on, columns=columns, into=into, errors_into=errors_into, **common)
+
+    def run(self, ctx: StepContext) -> None:
+        rows, other, name = self.rows(ctx), ctx.table("other"), ctx.compiled["other"].name or "other"
+        added = self.columns or {column: column for column in other.columns if column not in self.on.values()}
+        # An empty list of dicts cannot say which columns it has.
+        if rows.frame.shape == (0, 0):
+            rows.frame = rows.frame.reindex(columns=list(self.on))
+        if other.shape == (0, 0):
+            other = other.reindex(columns=list(dict.fromkeys([*self.on.values(), *added.values()])))
+        need_columns(rows.frame, self.on, rows.name)
+        need_columns(other, [*self.on.values(), *added.values()], name)
+        if self.columns is None and (both := [column for column in added if column in rows.frame.columns]):
+            raise DataError(
+                f"both {rows.name!r} and {name!r} have a column {both[0]!r}. Say which columns to add: "
+                f"columns=[{both[0]!r}] replaces it, and columns={{'new name': {both[0]!r}}} keeps both."
+            )
+        matches = match_rows(rows.frame, other, self.on)
+        bad = np.flatnonzero(matches < 0 if rows.tolerate else matches == SEVERAL)
+        keys = [[f"{key}={show_value(value)}" for value in cells(rows.frame[key].take(bad))] for key in self.on]
+        reasons = {
+            at: f"{'no row' if matches[at] == NO_MATCH else 'several rows'} in {name!r} with {', '.join(key)}"
+            for at, *key in zip(bad.tolist(), *keys, strict=True)
+        }
+        good = reject(ctx, rows, reasons)
+        result, matches = keep(rows.frame, good).copy(deep=False), matches[good]
+        for here, there in added.items():
+            result[here] = take_with_gaps(other[there], matches).set_axis(result.index)
+        ctx.put(ctx.compiled["into"], result)
+        unmatched = int((matches == NO_MATCH).sum())
+        ctx.say(outcome(len(result), rows) + (f", {unmatched:,} with no match" if unmatched else ""))
+
+
+class _Parameters(settings.Template):
+    info_text = "a dict of values by name, or a list of values for the ? marks"
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, dict | list | tuple)
+
+
+class Sql(Step):
+    """Run a DuckDB query over the pipeline's tables, which it knows by name.
+
+    The query is never a template. Give values in ``parameters``, and write ``:name`` or ``$name`` where they go.
+
+    Example::
+
+        nf.Sql("SELECT region, sum(amount) AS total FROM orders WHERE day >= :start GROUP BY region",
+               into="totals", parameters={"start": "{{ start }}"})
+    """
+
+    family = "table"
+    query = settings.Name(required=True, help="DuckDB SQL that gives a table.")
+    query.info_text = "SQL text"
+    into = settings.Property(required=True, help="Names the result.")
+    parameters = _Parameters(help="{name: value or template} for each :name in the query.")
+
+    def __init__(
+        self,
+        query: str,
+        into: str,
+        parameters: dict[str, Any] | Sequence[Any] | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(query=query, into=into, parameters=parameters, **common)
+
+    def summary(self) -> str:
+        return " ".join(self.query.split())
+
+    def run(self, ctx: StepContext) -> None:
+        parameters = None if self.parameters is None else ctx.render("parameters")
+        try:
+            result = query_tables(self.query, ctx.input, parameters, on_cancel=ctx.on_cancel, warn=ctx.warn)
+        finally:
+            ctx.check()
+        ctx.put(self.into, result)
+        ctx.say(plural(len(result), "row"))

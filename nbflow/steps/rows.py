@@ -1,0 +1,316 @@
+"""Steps that work on a table row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+from traitlets import Bool, TraitError
+
+from nbflow.engine.context import StepContext
+from nbflow.errors import DataError, FlowError, NbflowError, plural
+from nbflow.language.columns.evaluate import Errors, Rows
+from nbflow.language.columns.vectors import Mask
+from nbflow.language.templates import Value
+from nbflow.model import settings
+from nbflow.model.plan import Node
+from nbflow.model.step import Common, Step
+from nbflow.tables.frames import need_columns, show_row
+
+ERRORS_INTO = "The table that takes the bad rows. Without it, one bad row fails the step."
+
+
+class TableStep(Step):
+    """A step that reads one table."""
+
+    family = "table"
+    table = settings.Table(required=True, help="A property's name, or a template that gives a table.")
+
+    def rows(self, ctx: StepContext) -> Rows:
+        tolerate = ctx.compiled.get("errors_into") is not None
+        return Rows(ctx.table(), ctx.compiled["table"].name or "table", ctx.scope(), tolerate, ctx.check)
+
+    def summary(self) -> str:
+        return self.table if isinstance(self.table, str) else ""
+
+    def check(self, node: Node) -> None:
+        rejected = node.compiled.get("errors_into")
+        if rejected is not None and rejected == node.compiled.get("into", node.compiled["table"].name):
+            raise FlowError(f"{rejected!r} cannot take both the good rows and the bad. Give errors_into another name.")
+
+
+def reject(ctx: StepContext, rows: Rows, reasons: Mapping[int, str]) -> Mask:
+    """Send the rows at these positions to ``errors_into``, or else fail on the first. Gives a mask of the others."""
+    positions = sorted(reasons)
+    if rows.tolerate:
+        ctx.reject(ctx.compiled["errors_into"], rows.frame.take(positions), [reasons[at] for at in positions])
+    elif positions:
+        more = f" {plural(len(positions) - 1, 'more row')} failed too." if len(positions) > 1 else ""
+        raise DataError(f"{_place(rows, positions[0])}: {reasons[positions[0]].rstrip('.')}.{more}")
+    good = np.ones(len(rows.frame), dtype=bool)
+    good[positions] = False
+    return good
+
+
+def keep(frame: pd.DataFrame, mask: Mask) -> pd.DataFrame:
+    return frame if mask.all() else frame.take(np.flatnonzero(mask))
+
+
+def outcome(good: int, rows: Rows) -> str:
+    bad = len(rows.frame) - good
+    return plural(good, "row") + (f", {bad:,} rejected" if bad else "")
+
+
+def _place(rows: Rows, position: int) -> str:
+    return f"{show_row(rows.frame, position)} of {rows.name!r}"
+
+
+def _reasons(rows: Rows, errors: Errors, what: str = "") -> dict[int, str]:
+    """What to say of each row that a setting failed on. Without ``errors_into`` the first is raised, with its cause."""
+    reasons = {}
+    for position, error in errors.items():
+        cause = str(error) if isinstance(error, NbflowError) else f"{type(error).__name__}: {error}"
+        reasons[position] = f"{what}: {cause}" if what else cause
+        if not rows.tolerate:
+            raise DataError(f"{_place(rows, position)}: {reasons[position]}") from error
+    return reasons
+
+
+class _Columns(settings.Templates):
+    """Compiles to ``{name: Value}``, where None stands for the table's own column."""
+
+    info_text = "a list of column names, or a dict of {name: template or constant}"
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        if isinstance(value, str | list | tuple | pd.Index):
+            names = [value] if isinstance(value, str) else list(value)
+            if not all(isinstance(name, Hashable) for name in names) or len(set(names)) < len(names):
+                raise TraitError(f"columns must name each column once, not {settings.brief(value)}.")
+            value = names
+        else:
+            value = super().validate(obj, value)
+        if not value:
+            raise TraitError("columns cannot be empty.")
+        return value
+
+    def compile(self, value: Any, node: Node) -> Any:
+        return dict.fromkeys(value) if isinstance(value, list) else super().compile(value, node)
+
+    def expressions(self, compiled: Any) -> Iterable[settings.Compiled]:
+        return [value for value in compiled.values() if value is not None]
+
+
+class Select(TableStep):
+    """Pick, rename and compute columns.
+
+    ``columns`` is a list of names, or ``{name: template, function or constant}``. Every template reads the table as it
+    came in. With ``keep_others`` the other columns stay. The result replaces the table unless ``into`` names another.
+
+    Example::
+
+        nf.Select("members", {"id": "{{ this.userID }}", "email": "{{ this.email | lower }}", "verified": "yes"})
+    """
+
+    columns = _Columns(required=True, scope=["this"], help="A list of names, or {name: template or constant}.")
+    into = settings.Property(otherwise="table", help="Names the result. By default it replaces the table.")
+    keep_others = Bool(False, help="Whether the columns that are not named stay.")
+    errors_into = settings.Property(help=ERRORS_INTO)
+
+    def __init__(
+        self,
+        table: Any,
+        columns: Sequence[Hashable] | Mapping[Any, Any],
+        *,
+        into: str | None = None,
+        keep_others: bool = False,
+        errors_into: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(
+            table=table, columns=columns, into=into, keep_others=keep_others, errors_into=errors_into, **common
+        )
+
+    def run(self, ctx: StepContext) -> None:
+        rows = self.rows(ctx)
+        made = {}
+        reasons: dict[int, str] = {}
+        for name, value in ctx.compiled["columns"].items():
+            ctx.check()
+            made[name] = _, errors = self._column(rows, name, value)
+            reasons = _reasons(rows, errors, f"column {name!r}") | reasons
+        good = reject(ctx, rows, reasons)
+        kept = keep(rows.frame if self.keep_others else rows.frame.iloc[:, :0], good)
+        columns = {}
+        for name, (column, errors) in made.items():
+            # A column already lacks the rows that it failed on itself.
+            mine = column[np.delete(good, list(errors))] if reasons else column
+            columns[name] = mine.set_axis(kept.index)
+        if self.keep_others:
+            result = kept.copy(deep=False)
+            for name, column in columns.items():
+                result[name] = column
+        else:
+            result = pd.DataFrame(columns, copy=False)
+        ctx.put(ctx.compiled["into"], result)
+        ctx.say(outcome(len(result), rows))
+
+    @staticmethod
+    def _column(rows: Rows, name: Hashable, value: Value | None) -> tuple[pd.Series[Any], Errors]:
+        if value is None:
+            if rows.frame.shape == (0, 0):  # An empty list of dicts cannot say which columns it has.
+                return pd.Series([], dtype=object), {}
+            need_columns(rows.frame, [name], rows.name)
+            return rows.frame[name], {}
+        if value.constant and type(text := value.source) is str and text in rows.frame.columns:
+            template = f"this.{text}" if text.isidentifier() else f"this[{text!r}]"
+            raise DataError(
+                f"column {name!r} would hold the text {text!r} in every row, but {rows.name!r} has a column of that "
+                f'name. Write "{{{{ {template} }}}}" for the column, or nf.literal({text!r}) for the text.'
+            )
+        return rows.values(value)
+
+
+class Filter(TableStep):
+    """Keep the rows for which a condition holds. A comparison with a missing value is false, but ``!=`` is true.
+
+    Example::
+
+        nf.Filter("orders", "this.amount > 100 and this.region == 'EU'", into="large")
+    """
+
+    where = settings.Condition(required=True, scope=["this"], help="The condition that a row must meet.")
+    into = settings.Property(otherwise="table", help="Names the result. By default it replaces the table.")
+
+    def __init__(self, table: Any, where: Any, *, into: str | None = None, **common: Unpack[Common]) -> None:
+        super().__init__(table=table, where=where, into=into, **common)
+
+    def summary(self) -> str:
+        return self.where if isinstance(self.where, str) else super().summary()
+
+    def run(self, ctx: StepContext) -> None:
+        rows = self.rows(ctx)
+        answers, errors = rows.answers(ctx.compiled["where"])
+        _reasons(rows, errors)
+        result = keep(rows.frame, answers)
+        ctx.put(ctx.compiled["into"], result)
+        ctx.say(f"kept {len(result):,} of {plural(len(rows.frame), 'row')}")
+
+
+class _Named(settings.Conditions):
+    """At least one condition, each under a text."""
+
+    def accepts(self, value: Any) -> bool:
+        return super().accepts(value) and bool(value) and all(isinstance(key, str) and key.strip() for key in value)
+
+
+class _Cases(_Named):
+    info_text = "a dict of {table name: condition}"
+
+    def produces(self, compiled: Any) -> Iterable[str]:
+        return list(compiled)
+
+
+class _Rules(_Named):
+    info_text = "a dict of {message: condition}"
+
+
+class Split(TableStep):
+    """Share rows out among tables. Each row goes to the first case that it meets, or else to ``otherwise``.
+
+    Every table is made, even with no rows. Without ``otherwise``, the step's message counts the rows that met no case.
+
+    Example::
+
+        nf.Split("orders", {"refunds": "this.amount < 0", "large": "this.amount > 1000"}, otherwise="usual")
+    """
+
+    cases = _Cases(required=True, scope=["this"], help="{table name: condition}, tried in order.")
+    otherwise = settings.Property(help="The table for the rows that meet no case.")
+
+    def __init__(
+        self, table: Any, cases: Mapping[str, Any], *, otherwise: str | None = None, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(table=table, cases=cases, otherwise=otherwise, **common)
+
+    def check(self, node: Node) -> None:
+        if self.otherwise in self.cases:
+            raise FlowError(f"{self.otherwise!r} is both a case and otherwise. Give one of them another name.")
+
+    def run(self, ctx: StepContext) -> None:
+        rows = self.rows(ctx)
+        left = np.ones(len(rows.frame), dtype=bool)
+        counts = []
+        for name, condition in ctx.compiled["cases"].items():
+            ctx.check()
+            # A row that an earlier case took is not asked again, so that case can guard this one.
+            answers, errors = rows.answers(condition, only=left)
+            _reasons(rows, errors, f"case {name!r}")
+            ctx.put(name, keep(rows.frame, answers))
+            counts.append(f"{name}: {answers.sum():,}")
+            left = left & ~answers
+        if self.otherwise is not None:
+            ctx.put(self.otherwise, keep(rows.frame, left))
+        if self.otherwise is not None or left.any():
+            counts.append(f"{self.otherwise or 'no case'}: {left.sum():,}")
+        ctx.say(", ".join(counts))
+
+
+class Check(TableStep):
+    """Hold every row to rules, given as ``{message: condition}``. Here any comparison with a missing value is false.
+
+    A row that breaks one fails the step. With ``errors_into`` it moves to that table instead, with the message of each
+    rule that it broke.
+
+    Example::
+
+        nf.Check("members", {"no email": "'@' in this.email", "too young": "this.age >= 18"}, errors_into="rejected")
+    """
+
+    rules = _Rules(required=True, scope=["this"], help="{message: the condition that a good row meets}.")
+    errors_into = settings.Property(help=ERRORS_INTO)
+
+    def __init__(
+        self, table: Any, rules: Mapping[str, Any], *, errors_into: str | None = None, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(table=table, rules=rules, errors_into=errors_into, **common)
+
+    def check(self, node: Node) -> None:
+        super().check(node)
+        if self.errors_into is not None and node.compiled["table"].name is None:
+            raise FlowError("bad rows can only leave a table that has a name. Give the name of a property.")
+
+    def run(self, ctx: StepContext) -> None:
+        rows = self.rows(ctx)
+        reasons: dict[int, str] = {}
+        for message, condition in ctx.compiled["rules"].items():
+            ctx.check()
+            answers, errors = rows.answers(condition, strict=True)
+            faults = _reasons(rows, errors, message)
+            for position in np.flatnonzero(~answers).tolist():
+                reason = faults.get(position, message)
+                reasons[position] = f"{reasons[position]}; {reason}" if position in reasons else reason
+        good = reject(ctx, rows, reasons)
+        if rows.tolerate:
+            ctx.put(ctx.compiled["table"].name, keep(rows.frame, good))
+        ctx.say(outcome(int(good.sum()), rows))
+
+
+class RowCount(TableStep):
+    """Write the number of a table's rows to a variable.
+
+    Example::
+
+        nf.RowCount("members", "sent")
+    """
+
+    variable = settings.Variable(required=True, help="The variable that takes the count.")
+
+    def __init__(self, table: Any, variable: str, **common: Unpack[Common]) -> None:
+        super().__init__(table=table, variable=variable, **common)
+
+    def run(self, ctx: StepContext) -> None:
+        count = len(ctx.table())
+        ctx.assign({self.variable: count})
+        ctx.say(plural(count, "row"))
