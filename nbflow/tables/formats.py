@@ -33,7 +33,7 @@ TYPES: dict[object, str] = {
 _DELIMITED = ("csv", "tsv")
 _GRIDS = (*_DELIMITED, "excel")
 _JSON = ("json", "jsonl")
-_PANDAS_NAMES = {
+PANDAS_NAMES = {
     "sep": "separator",
     "delimiter": "separator",
     "dtype": "types",
@@ -121,7 +121,7 @@ class Options:
         known = {option.name: option.metadata for option in dataclasses.fields(cls)}
         for name, value in given.items():
             if name not in known:
-                meant = _PANDAS_NAMES.get(name, name)
+                meant = PANDAS_NAMES.get(name, name)
                 raise FlowError(f"there is no option {name!r}. {suggest(meant if meant in known else name, known)}")
             if value is not None and not known[name]["accepts"](value):
                 raise FlowError(f"{name} must be {known[name]['expected']}, not {value!r}.")
@@ -152,7 +152,7 @@ class ReadOptions(Options):
     names: Sequence[str] | None = _option(
         None, _GRIDS, "a list of different names", lambda value: _is_texts(value) and 0 < len(value) == len(set(value))
     )
-    types: str | type | Mapping[str, Any] | None = _option(
+    types: str | type | Mapping[str, Any] | None = _option(  # noqa: RUF009  (it gives a field)
         None,
         tuple(TITLES),
         "{column: type}, or 'text' for all",

@@ -1,0 +1,333 @@
+"""Steps on files: Read, Write, ToCsv and Upload."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from nbflow.connections.storage import Storage
+from nbflow.engine.context import StepContext
+from nbflow.errors import DataError, FlowError, StepError, plural
+from nbflow.language.templates import Value, compile_value
+from nbflow.model import settings
+from nbflow.model.options import Expression
+from nbflow.model.plan import Node
+from nbflow.model.settings import Compiled, Source
+from nbflow.model.step import Step, settings_of
+from nbflow.steps.paths import render_path
+from nbflow.tables.excel_writing import sheet_name_fault
+from nbflow.tables.formats import EXTENSIONS, PANDAS_NAMES, Options, ReadOptions, Remarks, WriteOptions, extension
+from nbflow.tables.frames import as_table
+from nbflow.tables.reading import read_table
+from nbflow.tables.writing import Written, csv_text, table_bytes
+
+_URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
+
+
+class _Option(settings.Setting):
+    """An option of a format. The step's ``Options`` class checks it."""
+
+
+class _Tables(settings.Table):
+    """A table, or ``{sheet: table}``, which compiles to a list of each name and source."""
+
+    info_text = "the name of a table, a template that gives one, or {sheet: table}"
+
+    def accepts(self, value: Any) -> bool:
+        return all(map(super().accepts, value.values() if isinstance(value, Mapping) else [value]))
+
+    def compile(self, value: Any, node: Node) -> Source | list[tuple[Value, Source]]:
+        if isinstance(value, Mapping):
+            return [(compile_value(sheet), Source.of(table)) for sheet, table in value.items()]
+        return Source.of(value)
+
+    def expressions(self, compiled: Any) -> Iterable[Compiled]:
+        if isinstance(compiled, Source):
+            return super().expressions(compiled)
+        return [value for sheet, source in compiled for value in (sheet, source.value) if value]
+
+
+class _FileStep(Step):
+    """A step whose settings include the options of a format."""
+
+    family = "file"
+    options_class: ClassVar[type[Options]]
+
+    def __init__(self, **given: Any) -> None:
+        known = settings_of(type(self))
+        for key in given.keys() - known.keys():
+            if PANDAS_NAMES.get(key) in known:
+                name = given.get("name") or self.default_name()
+                raise FlowError(f"Step {name!r}: it has no setting {key!r}. Did you mean {PANDAS_NAMES[key]!r}?")
+        super().__init__(**given)
+
+    def _options(self, ctx: StepContext | None = None) -> dict[str, Any]:
+        """The options that were given. With ``ctx``, a template for ``sheet`` is rendered."""
+        options = {
+            option.name: value
+            for option in fields(self.options_class)
+            if (value := getattr(self, option.name, None)) is not None and value != option.default
+        }
+        if "sheet" in options and ctx:
+            options["sheet"] = ctx.render("sheet")
+        elif callable(options.get("sheet")):
+            options["sheet"] = "a name to come"
+        return options
+
+    def _tell(self, ctx: StepContext, done: str, remarks: Remarks) -> None:
+        for warning in remarks.warnings:
+            ctx.warn(warning)
+        ctx.say(" ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in [done, *remarks.notes]))
+
+
+class Read(_FileStep):
+    """Read a CSV, TSV, Excel, Parquet, JSON or JSON Lines file into a table.
+
+    What is not given is read from the file's content, except the encoding. Identifiers such as ``00123`` stay as they
+    are, and what could be read in two ways stays text, with a warning. The message names all that was skipped.
+
+    ``types`` is ``{column: "text" | "integer" | "number" | "boolean" | "date"}``, or ``"text"`` for all. ``missing``
+    lists the texts that mean no value. ``header_row`` counts from 1; ``names`` is for a file with no header.
+    ``connection`` is a Storage that holds the file.
+
+    Example::
+
+        nf.Read("members.csv", into="members", types={"zip": "text"}, dayfirst=True)
+    """
+
+    options_class = ReadOptions
+    path = settings.Text(required=True, help="The file, which may be inside a .gz or .zip.")
+    into = settings.Property(required=True, help="The name of the table.")
+    connection = settings.Connected(Storage, help="The Storage that holds the file. By default, this machine.")
+    sheet = settings.Template(help="A sheet's name, or its number from 1. By default the first that has cells.")
+    encoding = _Option("utf-8", help="The encoding of a text file.")
+    separator = _Option(help="The character between fields.")
+    decimal = _Option(help="The decimal mark: '.' or ','.")
+    dayfirst = _Option(help="Whether 03/04/2024 is the 3rd of April.")
+    header_row = _Option(help="The row that holds the columns' names, from 1.")
+    types = _Option(help="{column: type}, or 'text' for all.")
+    missing = _Option(help="The texts that mean no value: a list, or {column: list}.")
+    names = _Option(help="The columns' names, for a file that has no header.")
+    footer_rows = _Option(0, help="How many rows at the end are not data.")
+    trim = _Option(True, help="Whether spaces around a value are dropped.")
+    quotes = _Option(True, help="False makes a quote an ordinary character.")
+    records = _Option(help="The key under which a JSON file has its rows, such as 'data.items'.")
+    format = _Option(help="csv, tsv, excel, parquet, json or jsonl, where the file does not tell.")
+
+    def __init__(
+        self, path: Expression | os.PathLike[str], into: str, *, connection: Storage | str | None = None, **options: Any
+    ) -> None:
+        super().__init__(path=path, into=into, connection=connection, **options)
+
+    def check(self, node: Node) -> None:
+        _check_is_no_url(self.path)
+        ReadOptions.of(self._options()).format_of(_known_name(self.path) or "")
+
+    def summary(self) -> str:
+        return self.path if isinstance(self.path, str) else ""
+
+    def run(self, ctx: StepContext) -> None:
+        path = render_path(ctx.compiled["path"], ctx.scope())
+        source = ctx.connection(self.connection).download(path) if self.connection else _local(path)
+        reading = read_table(source, path, **self._options(ctx))
+        ctx.put(self.into, reading.table)
+        rows, columns = reading.table.shape
+        self._tell(ctx, f"read {plural(rows, 'row')} and {plural(columns, 'column')} from {path!r}", reading)
+
+
+class _CsvWriting(_FileStep):
+    options_class = WriteOptions
+    separator = _Option(help="The character between fields.")
+    decimal = _Option(".", help="The decimal mark: '.' or ','.")
+    date_format = _Option(help="A strftime format for dates. By default, ISO.")
+    line_ending = _Option("\n", help=r"'\n' or '\r\n'.")
+    header = _Option(True, help="Whether the columns' names are written.")
+    index = _Option(help="Whether the index is written.")
+    escape_formulas = _Option(True, help="Whether text that a spreadsheet would run gets a ' in front.")
+
+
+class _Sending(_CsvWriting):
+    writes = True
+    path = settings.Text(required=True, help="The file. Its extension tells the format.")
+    sheet = settings.Text(help="The name of a workbook's only sheet.")
+    encoding = _Option("utf-8", help="The encoding of a text file.")
+    format = _Option(help="csv, tsv, excel, parquet, json or jsonl, where the extension does not tell.")
+
+    def summary(self) -> str:
+        return self.path if isinstance(self.path, str) else ""
+
+    def preview(self, ctx: StepContext) -> str:
+        path = render_path(ctx.compiled["path"], ctx.scope())
+        written, rows = self._content(ctx, path)
+        for warning in written.warnings:
+            ctx.warn(warning)
+        return "; ".join([f"would have written {_amount(written, rows)} to {path!r}", *written.notes])
+
+    def run(self, ctx: StepContext) -> None:
+        path = render_path(ctx.compiled["path"], ctx.scope())
+        written, rows = self._content(ctx, path)
+        if connection := ctx.compiled["connection"]:
+            ctx.connection(connection).upload(written.data, path)
+        else:
+            file = _local(path).absolute()
+            Storage(file.parent).upload(written.data, file.name)
+        ctx.count_sent(rows or 0)
+        self._tell(ctx, f"wrote {_amount(written, rows)} to {path!r}", written)
+
+    def _content(self, ctx: StepContext, path: str) -> tuple[Written, int | None]:
+        """The file's content, and its number of rows if it is a table's."""
+        raise NotImplementedError
+
+    def _table_content(self, ctx: StepContext, value: Any, name: str, path: str) -> tuple[Written, int]:
+        if isinstance(value, Mapping) and any(isinstance(each, pd.DataFrame) for each in value.values()):
+            sheets = {sheet: as_table(each, str(sheet)) for sheet, each in value.items()}
+            return table_bytes(sheets, path, **self._options(ctx)), sum(map(len, sheets.values()))
+        table = as_table(value, name)
+        return table_bytes(table, path, **self._options(ctx)), len(table)
+
+
+class Write(_Sending):
+    """Write a table as CSV, TSV, Excel, Parquet, JSON or JSON Lines, by the path's extension, whole or not at all.
+
+    ``{sheet: table}`` writes a workbook. Missing folders are made, and an old file is replaced. An index that is more
+    than row numbers is written too, unless ``index=False``. In CSV, text that a spreadsheet would run as a formula
+    gets a ``'`` in front, unless ``escape_formulas=False``.
+
+    Example::
+
+        nf.Write("members", "out/members-{{ region }}.csv", separator=";")
+        nf.Write({"Members": "members", "Totals": "totals"}, "report.xlsx")
+    """
+
+    table = _Tables(required=True, help="The table, or {sheet: table} for a workbook.")
+    connection = settings.Connected(Storage, help="The Storage that gets the file. By default, this machine.")
+
+    def __init__(
+        self,
+        table: Expression | Mapping[str, Expression],
+        path: Expression | os.PathLike[str],
+        *,
+        connection: Storage | str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(table=table, path=path, connection=connection, **options)
+
+    def check(self, node: Node) -> None:
+        _check_is_no_url(self.path)
+        options, has_sheets = WriteOptions.of(self._options()), isinstance(self.table, Mapping)
+        if (name := _known_name(self.path)) or options.format:
+            options.format_of(name or "", has_sheets)
+        sheets = node.compiled["table"] if has_sheets else [(node.compiled["sheet"], None)]
+        known = [sheet.source for sheet, _ in sheets if sheet.constant and sheet.source is not None]
+        if (known or not sheets) and (fault := sheet_name_fault(known)):
+            raise FlowError(fault)
+
+    def _content(self, ctx: StepContext, path: str) -> tuple[Written, int | None]:
+        tables = ctx.compiled["table"]
+        if isinstance(tables, Source):
+            return self._table_content(ctx, ctx.read(tables), tables.name or "table", path)
+        names = [sheet.render_text(ctx.scope()) for sheet, _ in tables]
+        if fault := sheet_name_fault(names):
+            raise DataError(fault)
+        sheets = {
+            name: as_table(ctx.read(source), source.name or name)
+            for name, (_, source) in zip(names, tables, strict=True)
+        }
+        return self._table_content(ctx, sheets, "table", path)
+
+
+class Upload(_Sending):
+    """Send text, bytes or a table to a Storage. The file appears whole or not at all.
+
+    Text and bytes go as they are. A table takes the format of the path's extension, with the options of ``Write``.
+
+    Example::
+
+        nf.Upload("partner", "members", "in/members.csv", escape_formulas=False)
+    """
+
+    family = "network"
+    connection = settings.Connected(Storage, required=True, help="A Storage, or its key in the flow's connections.")
+    source = settings.Table(required=True, help="The name of a text, bytes or table property.")
+
+    def __init__(
+        self, connection: Storage | str, source: Expression, path: Expression | os.PathLike[str], **options: Any
+    ) -> None:
+        super().__init__(connection=connection, source=source, path=path, **options)
+
+    def check(self, node: Node) -> None:
+        _check_is_no_url(self.path)
+        options, name = WriteOptions.of(self._options()), _known_name(self.path) or ""
+        if options.format or extension(name) in EXTENSIONS:
+            options.format_of(name)
+
+    def _content(self, ctx: StepContext, path: str) -> tuple[Written, int | None]:
+        source = ctx.compiled["source"]
+        value, name = ctx.read(source), source.name or "source"
+        if not isinstance(value, str | bytes | bytearray):
+            return self._table_content(ctx, value, name, path)
+        options = self._options()
+        encoding = options.pop("encoding", "utf-8") if isinstance(value, str) else ""
+        if options:
+            raise StepError(f"{name!r} is not a table, so {', '.join(options)} cannot apply. Upload the table itself.")
+        try:
+            return Written(value.encode(encoding) if isinstance(value, str) else bytes(value)), None
+        except UnicodeEncodeError as error:
+            character = error.object[error.start]
+            raise DataError(f"{name!r} holds {character!r}, which the encoding {encoding!r} does not have.") from None
+
+
+class ToCsv(_CsvWriting):
+    """Turn a table into CSV text: a header, minimal quoting, no newline at the end, and no index unless asked for.
+
+    Text that a spreadsheet would run as a formula gets a ``'`` in front, unless ``escape_formulas=False``.
+
+    Example::
+
+        nf.ToCsv("members", into="csv", separator=";")
+    """
+
+    family = "table"
+    table = settings.Table(required=True, help="The table.")
+    into = settings.Property(required=True, help="The name of the text.")
+
+    def __init__(self, table: Expression, into: str, **options: Any) -> None:
+        super().__init__(table=table, into=into, **options)
+
+    def check(self, node: Node) -> None:
+        WriteOptions.of(self._options())
+
+    def summary(self) -> str:
+        return str(self.into)
+
+    def run(self, ctx: StepContext) -> None:
+        table, remarks = ctx.table(), Remarks()
+        ctx.put(self.into, csv_text(table, remarks, **self._options()))
+        self._tell(ctx, f"turned {plural(len(table), 'row')} into CSV", remarks)
+
+
+def _known_name(path: object) -> str | None:
+    """The path, if its extension is known before the run."""
+    return path if isinstance(path, str) and "}" not in path.rpartition(".")[2] + extension(path) else None
+
+
+def _check_is_no_url(path: object, error: type[Exception] = FlowError) -> None:
+    if isinstance(path, str) and _URL.match(path):
+        raise error(
+            'the path is a URL. Give the server as connection=nf.Storage("..."), and as the path only the file in it.'
+        )
+
+
+def _local(path: str) -> Path:
+    _check_is_no_url(path, StepError)
+    return Path(os.path.expanduser(path))
+
+
+def _amount(written: Written, rows: int | None) -> str:
+    return plural(len(written.data), "byte") if rows is None else plural(rows, "row")
