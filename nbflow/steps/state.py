@@ -129,7 +129,7 @@ class DeltaHash(Step):
         if found.old_key:
             ctx.warn(f"the state {state!r} was kept by the key {found.old_key}, so all rows count as new.")
         ctx.say(self._message(found, f"{state!r} of the flow {ctx.node.plan.name!r} in {ctx.home.path}"))
-        self._claim(ctx, state, found.offer and found.offer.id)
+        self._claim(ctx, state, found.offer.id if found.offer else None)
 
     def restore(self, ctx: StepContext) -> None:
         assert ctx.frame.reuse is not None

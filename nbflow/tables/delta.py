@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nbflow.tables.equality import Mask, Positions, identify, locate, pick, refuse_gaps, refuse_repeats, same
 from nbflow.tables.hashing import as_text, hash_rows
-from nbflow.tables.matching import Mask, Positions, identify, locate, pick, refuse_gaps, refuse_repeats, same
 
 # A key's fate: passed on with its row, reported as deleted, or marked earlier and not passed on this time.
 NEW, CHANGED, DELETED, WAITING = range(4)
@@ -52,7 +52,7 @@ def ledger_of(
     watched = table if columns is None else pick(table, columns, label)
     hashes = hash_rows(watched.iloc[:, [name not in key for name in watched.columns]])
     bookkeeping = {"low": hashes[:, 0], "high": hashes[:, 1], "fate": np.full(len(table), NEW, np.int8)}
-    return pd.DataFrame({**dict(_plain(keys).items()), **bookkeeping}, copy=False)
+    return pd.DataFrame(dict([*_plain(keys).items(), *bookkeeping.items()]), copy=False)
 
 
 def compare(

@@ -11,7 +11,7 @@ import pandas as pd
 
 from nbflow.errors import DataError, plural
 from nbflow.language.secrets import mask
-from nbflow.tables.matching import Positions, identify, locate, number_copies, pick, refuse_repeats, same
+from nbflow.tables.equality import Positions, identify, locate, number_copies, pick, refuse_repeats, same
 
 _SHOWN_ROWS = 5
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 from nbflow.errors import DataError, suggest
 from nbflow.tables.diffing import diff, paired_columns
+from nbflow.tables.equality import Mask, identify, locate, number_copies
 from nbflow.tables.hashing import cell, cells
-from nbflow.tables.matching import Mask, identify, locate, number_copies
 
 Versions = tuple[pd.DataFrame | None, pd.DataFrame | None]
 

@@ -1,0 +1,141 @@
+"""Telling which values and rows are the same, by the rules of ``hashing``: 1 is 1.0, and missing is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nbflow.errors import DataError, plural, suggest
+from nbflow.tables.hashing import as_text, cells
+
+_EXAMPLES = 5
+_LONGEST_EXAMPLE = 60
+
+Positions = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+
+def pick(table: pd.DataFrame, names: Sequence[Hashable], label: str) -> pd.DataFrame:
+    """The named columns, each of which must be there once. ``label`` names the table in errors."""
+    known: list[Hashable] = list(table.columns)
+    for name in names:
+        if name not in known:
+            raise DataError(f"column {name!r} is not in {label}. {suggest(name, known)}")
+        if known.count(name) > 1:
+            raise DataError(f"{label} has {known.count(name)} columns called {name!r}. Rename all but one.")
+    return table.iloc[:, [known.index(name) for name in names]]
+
+
+def identify(tables: Sequence[pd.DataFrame]) -> tuple[list[Positions], int]:
+    """A number for each row of each table, the same for equal rows, and a bound that all the numbers are below.
+
+    Columns are paired by position. The bound is small enough to be the length of an array.
+    """
+    lengths = [len(table) for table in tables]
+    total = sum(lengths)
+    codes, bound = np.zeros(total, np.intp), 1
+    for position in range(tables[0].shape[1] if total else 0):
+        more, more_bound = _codes([table.iloc[:, position] for table in tables if len(table)])
+        if bound * more_bound >= 2**63:
+            codes, bound = _renumber(codes)
+        codes, bound = codes * more_bound + more if bound > 1 else more, bound * more_bound
+    if bound > 4 * total:
+        codes, bound = _renumber(codes)
+    return np.split(codes, np.cumsum(lengths[:-1], dtype=np.intp)), bound
+
+
+def number_copies(ids: Sequence[Positions]) -> tuple[list[Positions], int]:
+    """``identify``'s result again, but with the nth copy of a row equal only to its nth copy in the other tables."""
+    return identify([pd.DataFrame({"row": rows, "copy": pd.Series(rows).groupby(rows).cumcount()}) for rows in ids])
+
+
+def locate(wanted: Positions, among: Positions, bound: int) -> Positions:
+    """Where each of ``identify``'s numbers in ``wanted`` last is in ``among``, or -1."""
+    places = np.full(bound, -1, np.intp)
+    places[among] = np.arange(len(among))
+    return places[wanted]
+
+
+def same(left: pd.Series, right: pd.Series) -> Mask:
+    """Whether the values of two columns of one length are the same, position by position."""
+    left, right = as_text(left), as_text(right)
+    if left.dtype != right.dtype or not _compares_exactly(left.dtype):
+        equal = cells(left, strict=False) == cells(right, strict=False)
+        return np.asarray(equal[:, 0] & equal[:, 1])
+    if isinstance(left.dtype, np.dtype):
+        a, b = left.to_numpy(), right.to_numpy()
+        return np.asarray(a == b if a.dtype.kind in "biu" else (a == b) | ((a != a) & (b != b)))
+    matches = pd.array(left.array == right.array, dtype="boolean").to_numpy(bool, na_value=False)
+    return np.asarray(matches | (left.array.isna() & right.array.isna()))
+
+
+def refuse_repeats(keys: pd.DataFrame, codes: Positions, bound: int, label: str) -> None:
+    """Raise a DataError with examples unless every row of ``keys``, numbered ``codes``, is there once."""
+    counts = np.bincount(codes, minlength=bound)
+    if counts.max(initial=0) <= 1:
+        return
+    repeated = np.flatnonzero(counts[codes] > 1)
+    firsts = repeated[~pd.Index(codes[repeated]).duplicated()]
+    shown = [f"{show_row(keys, row)} ({counts[codes[row]]:,} rows)" for row in firsts[:_EXAMPLES]]
+    raise DataError(
+        f"{label} has {plural(len(firsts), 'repeated key')}: {_listing(shown, len(firsts))}. "
+        "Remove the repeats, or add a column to the key."
+    )
+
+
+def refuse_gaps(table: pd.DataFrame, keys: pd.DataFrame, label: str) -> None:
+    """Raise a DataError with examples if any of ``keys``, which are columns of ``table``, has a missing value."""
+    for name, column in keys.items():
+        if len(rows := np.flatnonzero(column.isna())):
+            shown = [f"row {row + 1:,} ({show_row(table.iloc[:, :4], row)})" for row in rows[:_EXAMPLES]]
+            raise DataError(
+                f"the key {name!r} is missing in {plural(len(rows), 'row')} of {label}: {_listing(shown, len(rows))}. "
+                "Fill it in, or filter those rows out first."
+            )
+
+
+def show_row(table: pd.DataFrame, position: int) -> str:
+    """``id=7, region='EU'``."""
+    values = [(name, repr(column.iloc[[position]].tolist()[0])) for name, column in table.items()]
+    return ", ".join(f"{name}={text[:_LONGEST_EXAMPLE]}{'…' * (len(text) > _LONGEST_EXAMPLE)}" for name, text in values)
+
+
+def _listing(shown: list[str], count: int) -> str:
+    return "; ".join(shown) + (f"; and {count - len(shown):,} more" if count > len(shown) else "")
+
+
+def _compares_exactly(dtype: Any) -> bool:
+    """Whether pandas' own equality, within this one type, agrees with the cells."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "biufmM"
+    if isinstance(dtype, pd.StringDtype):
+        return dtype.storage == "pyarrow"
+    return isinstance(dtype, pd.DatetimeTZDtype) or (dtype.kind in "biu" and not isinstance(dtype, pd.SparseDtype))
+
+
+def _codes(columns: list[pd.Series]) -> tuple[Positions, int]:
+    columns = [as_text(column) for column in columns]
+    dtype = columns[0].dtype
+    if not _compares_exactly(dtype) or any(column.dtype != dtype for column in columns):
+        words = np.concatenate([cells(column, strict=False) for column in columns])
+        encoded = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(words), [None, pa.py_buffer(words)])
+        encoded = encoded.dictionary_encode()
+        return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
+    values = pd.concat(columns, ignore_index=True)
+    if dtype == np.int64:
+        numbers = values.to_numpy()
+        lowest, highest = int(numbers.min()), int(numbers.max())
+        if highest - lowest < 4 * len(numbers):  # Serial numbers need no hash table.
+            return numbers - lowest, highest - lowest + 1
+    codes, distinct = values.array.factorize()
+    return codes + 1, len(distinct) + 1  # A missing value has the code -1.
+
+
+def _renumber(codes: Positions) -> tuple[Positions, int]:
+    codes, distinct = pd.factorize(codes)
+    return codes, len(distinct)
