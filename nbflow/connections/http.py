@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from nbflow.connections import urls
-from nbflow.connections.base import Connection, action, failure
+from nbflow.connections.base import Connection, action, check_timeout, failure
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.payloads import encode_body, encode_headers, protect_credential
-from nbflow.connections.replies import Reply, StatusError, decompress
+from nbflow.connections.replies import Reply, StatusError, decompress, excerpt
 from nbflow.connections.waiting import checkpoint, pause, result_of
-from nbflow.errors import ActionError, FlowError, require
+from nbflow.errors import ActionError, FlowError, plural, require
 from nbflow.language.secrets import Secret, mask, protect, reveal
 
 if TYPE_CHECKING:
@@ -67,6 +67,12 @@ class Request:
             )
         return moved
 
+    def describe(self) -> str:
+        """The request and the start of its body."""
+        return (
+            f"{self} with {plural(len(self.content), 'byte')}: {excerpt(self.content)}" if self.content else f"{self}"
+        )
+
     def __repr__(self) -> str:
         return f"{self.method} {urls.shown(self.url)}"
 
@@ -111,6 +117,7 @@ class Http(Connection):
             raise FlowError("give Http either auth or token, since each sets the Authorization header.")
         for name, value in (headers or {}).items():
             protect_credential(name, value)
+        check_timeout("Http", timeout)
         self.base_url, self.headers, self.auth, self.token = base_url, headers, auth, token
         self.timeout, self.verify = timeout, verify
 
@@ -186,7 +193,7 @@ class Http(Connection):
             if _fails(reply.status, fail_on):
                 asked = reply.retry_after
                 if asked is None or asked > MAX_RETRY_AFTER or waits == MAX_BUSY_WAITS:
-                    raise StatusError(reply.describe() + self._advice(request, reply), reply.status)
+                    raise StatusError(reply.describe() + self._advice(request, reply), reply.status, asked)
                 waits += 1
                 pause(asked)
             elif follow_redirects and 300 <= reply.status < 400 and (reply.status, request.method) != (304, "GET"):

@@ -65,7 +65,7 @@ class Imis(Connection):
         """Every row of a saved query. ``parameters`` is a dict of filters by name, or a list of them in order."""
         reading = Reading(self, query, parameters)
         while not reading.done:
-            reading.next_page()
+            reading.add(reading.ask())
         return reading.table()
 
     def get(self, path: str, params: Mapping[str, Any]) -> Reply:
@@ -113,6 +113,8 @@ class Reading:
         self.done = False
         self._offset = 0
         filters = plain(parameters)
+        if not isinstance(filters, list | dict | None):
+            raise DataError("parameters must be a dict of filters by name, or a list of them in order.")
         if isinstance(filters, list):
             # An empty value holds the place of a filter that is left out.
             self._path, self._filters = "api/iqa", {"parameter": ["" if value is None else value for value in filters]}
@@ -121,15 +123,21 @@ class Reading:
         if taken := [name for name in self._filters if name.lower() in ("queryname", "offset", "limit")]:
             raise DataError(f"{taken[0]!r} cannot be a filter's name, because iMIS uses it to find the query's pages.")
 
-    def next_page(self) -> None:
+    def ask(self) -> Reply:
+        """Fetch the next page."""
         if self.pages == MAX_PAGES:
             raise ActionError(f"the query {self.query!r} has more than {MAX_PAGES:,} pages. Narrow it with a filter.")
         params = {"QueryName": self.query, **self._filters, "offset": self._offset, "limit": PAGE_SIZE}
         try:
-            reply = self.site.get(self._path, params)
+            return self.site.get(self._path, params)
         except StatusError as error:
             fix = " Check the query's path and filters, and the user's rights." if error.status in (400, 404) else ""
-            raise StatusError(f"the query {self.query!r} failed. {error}{fix}", error.status) from None
+            raise StatusError(
+                f"the query {self.query!r} failed. {error}{fix}", error.status, error.retry_after
+            ) from None
+
+    def add(self, reply: Reply) -> None:
+        """Take a page's rows."""
         try:
             rows = [dict(_cells(item)) for item in reply.body["Items"]["$values"]]
             more = reply.body["HasNext"]

@@ -18,7 +18,7 @@ import pandas as pd
 from nbflow.errors import DataError, plural
 from nbflow.language.secrets import Secret, reveal
 from nbflow.tables.frames import as_table
-from nbflow.tables.writing import table_bytes
+from nbflow.tables.writing import Written, table_bytes
 
 Addresses: TypeAlias = str | Secret | Iterable[str | Secret]
 
@@ -37,6 +37,8 @@ class Letter:
     subject: str
     attachments: list[str]
     data: bytes
+    notes: list[str]
+    warnings: list[str]
 
     def __repr__(self) -> str:
         to = ", ".join(self.recipients) if len(self.recipients) <= 3 else plural(len(self.recipients), "recipient")
@@ -77,9 +79,10 @@ def compose(
     message.set_content(reveal(body))
     if html is not None:
         message.add_alternative(html, subtype="html")
-    for name, value in (attach or {}).items():
-        _attach(message, name, value)
-    return Letter(author.addr_spec, recipients, subject, list(attach or ()), message.as_bytes())
+    files = [_attach(message, name, value) for name, value in (attach or {}).items()]
+    notes = [note for file in files for note in file.notes]
+    warnings = [warning for file in files for warning in file.warnings]
+    return Letter(author.addr_spec, recipients, subject, list(attach or ()), message.as_bytes(), notes, warnings)
 
 
 def _addresses(setting: str, given: Any) -> list[Address]:
@@ -111,16 +114,17 @@ def _address(name: str, mailbox: str) -> Address:
     return Address(name, parts[1], parts[2].encode("idna").decode())
 
 
-def _attach(message: EmailMessage, name: str, value: Any) -> None:
+def _attach(message: EmailMessage, name: str, value: Any) -> Written:
     if not name or _UNSAFE.search(name) or re.search(r"[/\\]", name):
         raise DataError(f"{name!r} cannot be an attachment's name. Give a plain file name, such as 'members.csv'.")
     if isinstance(value, str):
-        data = value.encode()
+        file = Written(value.encode())
     elif isinstance(value, bytes | bytearray):
-        data = bytes(value)
+        file = Written(bytes(value))
     else:
-        data = table_bytes(as_table(value, name), name).data
+        file = table_bytes(as_table(value, name), name)
     kind, packing = mimetypes.guess_type(name)
     main, _, sub = (kind if kind and not packing else "application/octet-stream").partition("/")
     charset = {"charset": "utf-8"} if main == "text" and not isinstance(value, bytes | bytearray) else {}
-    message.add_attachment(data, maintype=main, subtype=sub, filename=name, params=charset)
+    message.add_attachment(file.data, maintype=main, subtype=sub, filename=name, params=charset)
+    return file

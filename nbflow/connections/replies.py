@@ -25,9 +25,9 @@ _TEXTUAL = re.compile(r"^text/|json|xml|javascript|yaml|csv|urlencoded")
 class StatusError(ActionError):
     """A server answered with a status that counts as a failure."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,14 +101,21 @@ class Reply:
 
     def describe(self) -> str:
         """The summary and the start of the body, as a sentence."""
-        # Masked before it is cut, since half a secret would not be recognised.
-        text = " ".join(mask(self.content[:100_000].decode(errors="replace")).split())
-        if not text:
-            return f"{self.summary()}, with an empty body."
-        return f"{self.summary()}: {text[:_EXCERPT] + '...' * (len(text) > _EXCERPT)!r}."
+        return (
+            f"{self.summary()}: {text!r}."
+            if (text := excerpt(self.content))
+            else f"{self.summary()}, with an empty body."
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return {"status": self.status, "headers": self.headers, "body": self.body}
+
+
+def excerpt(content: bytes) -> str:
+    """The start of a body, on one line."""
+    # Masked before it is cut, since half a secret would not be recognised.
+    text = " ".join(mask(content[:100_000].decode(errors="replace")).split())
+    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}..."
 
 
 def decompress(content: bytes, encodings: str, most: int) -> bytes:

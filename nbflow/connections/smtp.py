@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from nbflow.connections.base import Connection, action, failure
+from nbflow.connections.base import Connection, action, check_timeout, failure
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.letters import Addresses, Letter, compose
 from nbflow.connections.waiting import checkpoint, result_of
@@ -57,6 +57,7 @@ class Smtp(Connection):
             raise FlowError(f"Smtp has no security {security!r}. Use 'starttls', 'tls' or 'none'.")
         if (username is None) != (password is None):
             raise FlowError("give Smtp both a username and a password, or neither.")
+        check_timeout("Smtp", timeout)
         self.host, self.port, self.username, self.password = host, port, username, password
         self.security, self.timeout, self.verify = security, timeout, verify
 

@@ -3,33 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import TypeVar
+
+from nbflow.engine.context import current
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
 
-# Not an argument of each action, so that it also reaches a connection that is used inside a user's own.
-_check: ContextVar[Callable[[], object]] = ContextVar("check", default=lambda: None)
-
-
-@contextmanager
-def watching(check: Callable[[], object]) -> Iterator[None]:
-    """Inside this block, waits keep calling ``check``, which raises to end them."""
-    token = _check.set(check)
-    try:
-        yield
-    finally:
-        _check.reset(token)
-
 
 def checkpoint() -> None:
-    """Raise if the step should not go on."""
-    _check.get()()
+    """Raise if the calling step should not go on."""
+    if ctx := current():
+        ctx.check()
 
 
 def pause(seconds: float) -> None:

@@ -1,0 +1,389 @@
+"""Steps that call web APIs."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Unpack
+
+import pandas as pd
+from traitlets import Bool
+
+from nbflow.connections import urls
+from nbflow.connections.http import FAILING, MAX_RETRY_AFTER, READS, Http, Request
+from nbflow.connections.imis import Imis, Reading
+from nbflow.connections.payloads import protect_credential
+from nbflow.connections.replies import Reply, StatusError
+from nbflow.engine.context import StepContext
+from nbflow.errors import ActionError, DataError, ExpressionError, FlowError, plural
+from nbflow.language.scope import Scope
+from nbflow.language.secrets import Secret
+from nbflow.language.templates import TemplateValue, Value, is_template
+from nbflow.language.views import describe
+from nbflow.model.plan import Node
+from nbflow.model.settings import Connected, Count, Name, Property, Setting, Table, Template, Text
+from nbflow.model.step import Common, Step
+from nbflow.tables.frames import as_table, show_row
+
+MAX_PAGES = 10_000
+BATCH_SIZE = 100
+
+_PARTS = ("json", "body", "params", "headers")
+_REFUSED_LOGIN = (401, 407)
+
+
+class _Method(Name):
+    info_text = "a method, such as 'GET' or 'PUT'"
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, str) and value.isascii() and value.isalpha()
+
+
+class _Statuses(Setting):
+    info_text = "a list of statuses, such as ('5xx', 404)"
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        return tuple(super().validate(obj, [value] if isinstance(value, str | int) else value))
+
+    def accepts(self, value: Any) -> bool:
+        listed = isinstance(value, list | tuple | set | range)
+        return listed and all(re.fullmatch(r"[1-5](xx|\d\d)", str(entry).lower()) for entry in value)
+
+
+class _Fields(Template):
+    """Headers or query parameters. Credentials that are written out in them are masked."""
+
+    info_text = "a dict, or a template or function that gives one"
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, dict) or is_template(value) or callable(value)
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        for name, text in value.items() if isinstance(value, dict) else ():
+            if not is_template(text):
+                protect_credential(name, text)
+        return super().validate(obj, value)
+
+
+@dataclass
+class _Progress:
+    """How far the step has come. It outlasts an attempt, so that a retry sends nothing that has been answered."""
+
+    replies: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[Any] = field(default_factory=list)
+    summary: str = ""
+    answered: int = 0
+    batches: int = 0
+    accepted: int = 0
+    rejected: dict[int, str] = field(default_factory=dict)
+    # Of the chain of pages that is being followed:
+    following: Request | None = None
+    asked: set[str] = field(default_factory=set)
+    digests: set[bytes] = field(default_factory=set)
+
+
+class HttpRequest(Step):
+    """Call a web API or a webhook. ``into`` gets ``{"status", "headers", "body"}``, with JSON parsed.
+
+    It is a POST if it has ``json`` or ``body``, else a GET. Values in the URL's template are percent-encoded, except
+    one that starts it. ``rows`` picks a table out of ``response``, and ``next_page`` gives the next URL, a dict of
+    ``params``, or none. ``table`` sends a request for each ``batch`` of ``batch_size`` rows. ``retry`` repeats only
+    the request that failed.
+
+    Example::
+
+        nf.HttpRequest("https://api.example.org/members", into="members",
+                       rows="{{ response.body.items }}", next_page="{{ response.body.next }}")
+        nf.HttpRequest("https://api.example.org/import", table="members", json={"rows": "{{ batch }}"})
+    """
+
+    url = Text(required=True, scope=["batch"], help="The address, or a path under the connection's base_url.")
+    method = _Method(help="By default POST if there is a body, else GET.")
+    json = Template(scope=["batch"], help="A body to send as JSON. A table becomes a list of rows.")
+    body = Template(scope=["batch"], help="A body of text or bytes, a table as CSV, or a dict as a form.")
+    params = _Fields(scope=["batch"], help="Query parameters.")
+    headers = _Fields(scope=["batch"], help="Headers, added to the connection's.")
+    connection = Connected(Http, help="The Http connection with the base URL and credentials.")
+    into = Property(help="The property that gets the reply, the replies or the rows.")
+    fail_on = _Statuses(FAILING, required=True, help="The statuses that fail the step.")
+    writes = Bool(None, allow_none=True, help="Whether it changes anything. By default, all but GET and HEAD do.")
+    rows = Template(scope=["batch", "response"], help="The rows in a response.")
+    next_page = Template(scope=["batch", "response"], help="The next page's URL or params, or none after the last.")
+    max_pages = Count(MAX_PAGES, required=True, help="More pages than this are an error.")
+    table = Table(help="The table to send in batches.")
+    batch_size = Count(help=f"Rows in a batch. By default {BATCH_SIZE}.")
+    errors_into = Property(help="The table that gets the rows of refused batches.")
+    follow_redirects = Bool(True, help="False takes a redirect as the answer.")
+
+    family = "network"
+    retries_itself = True
+
+    def __init__(
+        self,
+        url: Any,
+        *,
+        method: str | None = None,
+        json: Any = None,
+        body: Any = None,
+        params: Any = None,
+        headers: Any = None,
+        connection: Http | str | None = None,
+        into: str | None = None,
+        fail_on: Any = FAILING,
+        writes: bool | None = None,
+        rows: Any = None,
+        next_page: Any = None,
+        max_pages: int = MAX_PAGES,
+        table: Any = None,
+        batch_size: int | None = None,
+        errors_into: str | None = None,
+        follow_redirects: bool = True,
+        **common: Unpack[Common],
+    ) -> None:
+        if isinstance(url, str) and not is_template(url):
+            urls.protect_url(url)
+        super().__init__(
+            url, method, json, body, params, headers, connection, into, fail_on, writes,
+            rows, next_page, max_pages, table, batch_size, errors_into, follow_redirects, **common,
+        )  # fmt: skip
+
+    def _method(self) -> str:
+        return str(self.method or ("GET" if self.json is None and self.body is None else "POST")).upper()
+
+    def is_write(self, node: Node) -> bool:
+        return self._method() not in READS if self.writes is None else self.writes
+
+    def summary(self) -> str:
+        return f"{self._method()} {self.url!r}" if isinstance(self.url, Secret) else self._method()
+
+    def check(self, node: Node) -> None:
+        values = [node.compiled[name] for name in ("url", *_PARTS)]
+        named = any("batch" in value.names for value in values)
+        if self.json is not None and self.body is not None:
+            raise FlowError("a request has one body. Give json or body, not both.")
+        if self.table is None:
+            for name in ("batch_size", "errors_into"):
+                if getattr(self, name) is not None:
+                    raise FlowError(f'{name} is for batches. Add table="...", the table to send.')
+            if named and "batch" not in {*node.branch.scope, *node.plan.variables, *node.plan.parameters}:
+                raise FlowError('there is no batch without a table. Add table="...", the table to send.')
+        elif not named and not any(value.bindings for value in values):
+            raise FlowError('no request would carry the rows of table. Use batch, as in json="{{ batch }}".')
+        for name, example in (("rows", "items"), ("next_page", "next")):
+            if getattr(self, name) is not None and node.compiled[name].constant:
+                raise FlowError(f'{name} must read the response, as in {name}="{{{{ response.body.{example} }}}}".')
+        if self.rows is not None and self.into is None:
+            raise FlowError('the table that rows gives needs a name. Add into="...".')
+        if values[0].constant and self.connection is None:
+            try:
+                urls.origin(self.url.strip())
+            except DataError as error:
+                raise FlowError(str(error)) from None
+
+    def preview(self, ctx: StepContext) -> str:
+        http = ctx.compiled["connection"] or Http()
+        if self.table is None:
+            return f"would have sent {self._prepare(http, ctx, ctx.scope()).describe()}"
+        table = ctx.table()
+        starts = self._starts(table)
+        whole = f"would have sent {plural(len(table), 'row')} in {plural(len(starts), 'request')}"
+        if not starts:
+            return whole
+        try:
+            first = self._prepare(http, ctx, ctx.scope(batch=table.iloc[: starts.step]))
+        except DataError as error:
+            if self.errors_into is None:
+                raise
+            return f"{whole}, and rejected the first batch: {error}"
+        return f"{whole}, first {first.describe()}"
+
+    def run(self, ctx: StepContext) -> None:
+        progress = ctx.kept.setdefault("progress", _Progress())
+        with ctx.connection(ctx.compiled["connection"]) or Http() as http:
+            if self.table is None:
+                self._fetch(http, ctx, ctx.scope(), progress)
+                pages = "" if self.next_page is None else f", the last of {plural(progress.answered, 'page')}"
+                message = progress.summary + pages
+            else:
+                message = self._send_batches(http, ctx, progress)
+        if self.rows is not None:
+            ctx.put(self.into, as_table(progress.rows, "rows"))
+            message += f"; got {plural(len(progress.rows), 'row')}"
+        elif self.into:
+            ctx.put(self.into, progress.replies[0] if self.table is self.next_page is None else progress.replies)
+        ctx.say(f"{message}.")
+
+    def _starts(self, table: pd.DataFrame) -> range:
+        return range(0, len(table), self.batch_size or BATCH_SIZE)
+
+    def _prepare(self, http: Http, ctx: StepContext, scope: Scope) -> Request:
+        parts = {name: ctx.compiled[name].render(scope) for name in _PARTS}
+        for name in ("params", "headers"):
+            if not isinstance(parts[name], Mapping | None):
+                raise ExpressionError(f"{name} gave {describe(parts[name])}, not a dict.")
+        for name in ("json", "body"):
+            if parts[name] is None and getattr(self, name) is not None:
+                raise DataError(f"{name} gave a missing value, so there is nothing to send.")
+        return http.prepare(ctx.compiled["url"].render_text(scope, urls.escape), method=self._method(), **parts)
+
+    def _send_batches(self, http: Http, ctx: StepContext, progress: _Progress) -> str:
+        table = ctx.table()
+        starts = self._starts(table)
+        for start in starts[progress.batches :]:
+            batch = table.iloc[start : start + starts.step]
+            try:
+                if self._fetch(http, ctx, ctx.scope(batch=batch), progress).ok:
+                    progress.accepted += len(batch)
+                    ctx.count_sent(len(batch) if ctx.node.is_write else 0)
+            except (ActionError, DataError) as error:
+                if self.errors_into is None or progress.following or not _is_about_rows(error):
+                    error.args = (
+                        f"{error} This was batch {progress.batches + 1:,} of {len(starts):,}, from "
+                        f"{show_row(table, start)}; {plural(progress.accepted, 'row')} had been accepted.",
+                    )
+                    raise
+                progress.rejected |= dict.fromkeys(range(start, start + len(batch)), str(error))
+                ctx.final = False  # The next batch has retries of its own.
+            progress.batches += 1
+            ctx.progress(start + len(batch), len(table))
+        message = f"Sent {plural(progress.accepted, 'row')} in {plural(len(starts), 'request')}"
+        if self.errors_into is not None:
+            ctx.reject(self.errors_into, table.iloc[list(progress.rejected)], progress.rejected.values())
+        if progress.rejected:
+            message += f"; {len(progress.rejected):,} rejected"
+            if name := ctx.compiled["table"].name:
+                ctx.put(name, table[~pd.RangeIndex(len(table)).isin(progress.rejected)])
+        if passed := len(table) - progress.accepted - len(progress.rejected):
+            message += f"; {passed:,} got a status other than 2xx, which this step lets pass"
+        return message
+
+    def _fetch(self, http: Http, ctx: StepContext, scope: Scope, progress: _Progress) -> Reply:
+        """Send one request, and those for the pages after it. Gives the last reply."""
+        request = progress.following or self._prepare(http, ctx, scope)
+        while True:
+            reply = self._send(http, ctx, request)
+            answered = scope.with_names(response={**reply.as_dict(), "links": reply.links, "url": reply.url})
+            with _reading(ctx, reply):
+                rows = [] if self.rows is None else _rows(ctx.compiled["rows"].render(answered))
+                following = _following(ctx.compiled["next_page"], answered, request, reply)
+            if self.next_page is not None:
+                self._check_page(request, reply, following, bool(rows or self.rows is None), progress)
+            elif self.rows is not None and "next" in reply.links:
+                ctx.warn('the reply has more pages. Add next_page="{{ response.links.next | default(none) }}".')
+            progress.rows += rows
+            progress.replies += [reply.as_dict()] if self.into and self.rows is None else []
+            progress.summary, progress.following = reply.summary(), following
+            progress.answered += 1
+            if following is None:
+                progress.asked, progress.digests = set(), set()
+                return reply
+            if self.table is None:
+                ctx.progress(progress.answered)
+            request = following
+
+    def _send(self, http: Http, ctx: StepContext, request: Request) -> Reply:
+        # An error page in place of a page would pass for the last one, whatever fail_on lets through.
+        fail_on = self.fail_on if self.next_page is None else (*self.fail_on, *FAILING)
+        return ctx.retrying(lambda: http.send(request, fail_on, self.follow_redirects), _asked_wait)
+
+    def _check_page(
+        self, request: Request, reply: Reply, following: Request | None, filled: bool, progress: _Progress
+    ) -> None:
+        progress.asked.add(request.url)
+        page, digest = len(progress.asked), hashlib.sha256(reply.content).digest()
+        if filled and digest in progress.digests:
+            fault = "repeats an earlier page. Check that next_page gives what this server expects."
+        elif following and following.url in progress.asked:
+            fault = "leads to a page that was already read, so the pages repeat. Make next_page give none at the end."
+        elif following and page >= self.max_pages:
+            fault = f"is not the last, and the limit is {plural(self.max_pages, 'page')}. Raise max_pages."
+        else:
+            progress.digests.add(digest)
+            return
+        raise ActionError(f"page {page:,} of {request} {fault}")
+
+
+class FetchIqa(Step):
+    """Fetch every row of a saved iMIS query. ``parameters`` is a dict of filters by name, or a list of them in order.
+
+    Example::
+
+        imis = nf.Imis("https://members.example.org", "sync", nf.secret("IMIS_PW"))
+        nf.FetchIqa(imis, "$/Feeds/Members", into="members", parameters={"Region": "EU"})
+    """
+
+    connection = Connected(Imis, required=True, help="The iMIS site.")
+    query = Text(required=True, help="The query's path, such as $/Feeds/Members.")
+    into = Property(required=True, help="The property that gets the table.")
+    parameters = Template(help="The query's filters: a dict by name, or a list in order.")
+
+    family = "network"
+    retries_itself = True
+
+    def __init__(
+        self, connection: Imis | str, query: Any, into: str, parameters: Any = None, **common: Unpack[Common]
+    ) -> None:
+        super().__init__(connection, query, into, parameters, **common)
+
+    def summary(self) -> str:
+        return self.query if isinstance(self.query, str) else ""
+
+    def run(self, ctx: StepContext) -> None:
+        site = ctx.connection(ctx.compiled["connection"])
+        reading = ctx.kept.setdefault("reading", Reading(site, ctx.text("query"), ctx.render("parameters")))
+        while not reading.done:
+            reading.add(ctx.retrying(reading.ask, _asked_wait))
+            ctx.progress(len(reading.rows), reading.total)
+        ctx.put(self.into, reading.table())
+        ctx.say(f"Fetched {plural(len(reading.rows), 'row')} in {plural(reading.pages, 'page')}.")
+
+
+def _is_about_rows(error: Exception) -> bool:
+    """Whether a batch was refused for what it holds. A refused login or a server that is down is no row's fault."""
+    if isinstance(error, StatusError):
+        return error.status >= 400 and error.status not in _REFUSED_LOGIN
+    return isinstance(error, DataError)
+
+
+def _asked_wait(error: Exception) -> float:
+    return min(error.retry_after or 0, MAX_RETRY_AFTER) if isinstance(error, StatusError) else 0
+
+
+@contextmanager
+def _reading(ctx: StepContext, reply: Reply) -> Iterator[None]:
+    """Show the reply beside an error in reading it. A write that has been answered is not sent again for that."""
+    try:
+        yield
+    except Exception as error:
+        ctx.final = ctx.node.is_write
+        if isinstance(error, ExpressionError | DataError):
+            raise ExpressionError(f"{error} {reply.describe()}") from None
+        raise
+
+
+def _rows(found: Any) -> list[Any]:
+    if isinstance(found, pd.DataFrame):
+        return found.to_dict("records")
+    if not isinstance(found, list | tuple):
+        fix = " If that means no rows, add `or []`." if found is None else ""
+        raise DataError(f"rows gave {describe(found)}, not a list of dicts.{fix}")
+    if strays := [row for row in found if not isinstance(row, Mapping)]:
+        raise DataError(f"rows gave a list that holds {describe(strays[0])}, not only dicts.")
+    return list(found)
+
+
+def _following(next_page: Value, scope: Scope, request: Request, reply: Reply) -> Request | None:
+    found = next_page.render(scope)
+    if found is None or found is False:
+        return None
+    if isinstance(found, Mapping):
+        if all(value is None or value == "" for value in found.values()):
+            return None
+        return replace(request, url=urls.with_params(request.url, found))
+    if not isinstance(found, str):
+        raise DataError(f"next_page gave {describe(found)}. It must give a URL, a dict such as {{'page': 2}}, or none.")
+    link = (next_page.render_text(scope, urls.escape) if isinstance(next_page, TemplateValue) else found).strip()
+    return replace(request, url=reply.url).to(link) if link else None
