@@ -8,6 +8,7 @@ _HOMES = {
     "language.secrets": "secret",
     "language.templates": "literal",
     "model.options": "Edge Retry Parameter Result",
+    "engine.events": "Listener",
     "model.step": "Step",
     "connections.base": "Connection action",
     "connections.database": "Database",
@@ -38,6 +39,8 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "settings":
+        return importlib.import_module("nbflow.model.settings")
     if name not in _MODULES:
         raise AttributeError(name)
     importlib.import_module("nbflow.steps.python")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import html
 import json
 import os
 import re
@@ -99,6 +100,9 @@ def _spell(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
     found = {value, value.strip(), repr(value)[1:-1], repr(raw)[2:-1], json.dumps(value)[1:-1]}
     found |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    found |= {html.escape(value), html.escape(value, quote=False)}
+    # A key of many lines may be logged one line at a time.
+    found |= {line.strip() for line in value.splitlines() if len(line.strip()) >= 8}
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         found.add(encode(raw).decode())
         # Inside a longer base64 text, such as "user:password", the value has one of three alignments.

@@ -1,0 +1,258 @@
+"""A flow, as users build and run it."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
+
+from nbflow.api.host import WorkspaceHost
+from nbflow.api.resuming import prepare_resume
+from nbflow.api.run import Run
+from nbflow.api.workspace import Workspace
+from nbflow.engine.events import Listener
+from nbflow.engine.execution import prepare
+from nbflow.engine.session import Options, Session
+from nbflow.errors import FlowError, plural, suggest
+from nbflow.language.values import isolate
+from nbflow.model.checks import check_plan
+from nbflow.model.options import Parameter, Result
+from nbflow.model.outline import Outline, outline_of
+from nbflow.model.plan import Definition, Plan, blaming
+from nbflow.model.settings import brief
+from nbflow.model.step import Step, StepList, as_steps
+from nbflow.views.display import display_flow, watch
+from nbflow.workspace.history import History
+
+Keep = Literal["preview", "all", "none"]
+
+
+class Flow:
+    """A list of steps, with its parameters, variables and connections. Building it checks it and touches nothing.
+
+    Start has three ports: ``steps`` is the main branch, ``on_failure`` runs if that fails, and ``cleanup`` runs last
+    whatever happened. Shown in a cell, a flow is a graph with a field for each parameter and a Run button.
+
+    Example::
+
+        flow = nf.Flow("hello", [nf.Log("Hello, {{ who }}")], parameters={"who": "world"})
+        run = flow.run({"who": "Jupyter"})
+    """
+
+    def __init__(
+        self,
+        name: str,
+        steps: StepList,
+        *,
+        parameters: Mapping[str, Any] | None = None,
+        variables: Mapping[str, Any] | None = None,
+        connections: Mapping[str, Any] | None = None,
+        on_failure: StepList = (),
+        cleanup: StepList = (),
+        result: Result | None = None,
+        workspace: Workspace | str | os.PathLike[str] | None = None,
+        start_name: str = "Start",
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise FlowError(f'A flow\'s first argument is its name, as in Flow("orders", [...]), not {brief(name)}.')
+        with blaming(name, "Flow {!r}"):
+            _expect("result", result, Result, "a Result")
+            _expect("workspace", workspace, Workspace | str | os.PathLike, "a Workspace or the path of a folder")
+            _expect("start_name", start_name, str, "text")
+            declared = _as_dict("parameters", parameters).items()
+            self._definition = Definition(
+                name=name,
+                steps=as_steps(steps, "steps"),
+                on_failure=as_steps(on_failure, "on_failure"),
+                cleanup=as_steps(cleanup, "cleanup"),
+                parameters={key: p if isinstance(p, Parameter) else Parameter(isolate(p)) for key, p in declared},
+                variables=isolate(_as_dict("variables", variables)),
+                connections=_as_dict("connections", connections),
+                result=result or Result(),
+                workspace=workspace,
+                start_name=start_name,
+            )
+        self.last_run: Run | None = None
+        """The run that was started last, whatever became of it."""
+        self._listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        self._edits = -1
+        self._refresh()
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return dict(self._definition.parameters)
+
+    @property
+    def plan(self) -> Plan:
+        """The graph that the engine runs. It is built again after a step's setting is changed."""
+        self._refresh()
+        return self._plan
+
+    @property
+    def outline(self) -> Outline:
+        """The graph as plain data."""
+        self._refresh()
+        return self._outline
+
+    def defaults(self) -> dict[str, Any]:
+        """The value that each parameter would have in a run started now, remembered ones included.
+
+        Example::
+
+            nf.Flow("f", [], parameters={"region": "EU"}).defaults()
+        """
+        run = Run(self.outline)
+        prepare(run, self.plan, WorkspaceHost.of(self.plan), {}, {})
+        return run.parameters
+
+    def subscribe(self, listener: Listener) -> None:
+        """Send the events of this flow's later runs to ``listener``, for as long as something else keeps it alive.
+
+        Example::
+
+            nf.Flow("f", []).subscribe(nf.Listener())
+        """
+        self._listeners.add(listener)
+
+    def run(
+        self,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        input: Mapping[str, Any] | None = None,
+        check: bool = True,
+        show: bool | None = None,
+        max_parallel: int = 8,
+        dry_run: bool = False,
+        save_state: bool = True,
+        pause_before: str | Iterable[str] = (),
+        resume: Run | str | None = None,
+        from_step: str | None = None,
+        keep: Keep = "preview",
+        cluster: Any = None,
+    ) -> Run:
+        """Run the flow and give the record. A failed run raises FlowFailed, unless ``check=False``.
+
+        input: the pipeline that the first step gets.
+        show: whether to show the run. By default it is a live graph in Jupyter, a picture under papermill, and
+            progress lines on a terminal.
+        dry_run: skip every write, and say what it would have sent.
+        save_state: False leaves change detection and remembered parameters as they were.
+        pause_before: steps to pause at. Go on with ``run.step()`` or ``run.proceed()``.
+        resume: an earlier run, or its id, whose finished steps are reused. ``from_step`` runs again even so.
+        keep: the data that goes to the history: ``"preview"``, ``"all"`` or ``"none"``.
+        cluster: a Dask client or scheduler address, on whose workers notebooks and Python steps run.
+
+        Example::
+
+            nf.Flow("f", nf.RowCount("orders", "rows")).run(input={"orders": [{"id": 1}]}).variables
+        """
+        run, session = self._session(False, **_arguments(locals()))
+        if session.debugger:
+            session.start()
+        else:
+            session.run()
+        return run.wait()
+
+    def start(
+        self,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        input: Mapping[str, Any] | None = None,
+        check: bool = True,
+        show: bool | None = None,
+        max_parallel: int = 8,
+        dry_run: bool = False,
+        save_state: bool = True,
+        pause_before: str | Iterable[str] = (),
+        resume: Run | str | None = None,
+        from_step: str | None = None,
+        keep: Keep = "preview",
+        cluster: Any = None,
+    ) -> Run:
+        """Start the flow in the background and return at once. It takes the arguments of ``run``.
+
+        Example::
+
+            run = nf.Flow("f", nf.Wait(0.1)).start()
+            run.wait().status
+        """
+        run, session = self._session(True, **_arguments(locals()))
+        session.start()
+        return run
+
+    def __repr__(self) -> str:
+        return f"<Flow {self.name!r}: {plural(len(self._plan.nodes), 'step')}>"
+
+    def _ipython_display_(self) -> None:
+        display_flow(self)
+
+    def _refresh(self) -> None:
+        if self._edits == Step.edits:
+            return
+        edits, plan = Step.edits, Plan(self._definition)
+        check_plan(plan)
+        self._plan, self._outline, self._edits = plan, outline_of(plan), edits
+
+    def _session(
+        self,
+        background: bool,
+        *,
+        parameters: Mapping[str, Any] | None,
+        input: Mapping[str, Any] | None,
+        check: bool,
+        show: bool | None,
+        max_parallel: int,
+        dry_run: bool,
+        save_state: bool,
+        pause_before: str | Iterable[str],
+        resume: Run | str | None,
+        from_step: str | None,
+        keep: Keep,
+        cluster: Any,
+    ) -> tuple[Run, Session]:
+        plan = self.plan
+        host, run = WorkspaceHost.of(plan), Run(self._outline)
+        history = History(host.home)
+        with blaming(self.name, "Flow {!r}"):
+            given, inputs = _as_dict("parameters", parameters), _as_dict("input", input)
+            _expect("resume", resume, Run | str, "a run or its id")
+            if not isinstance(max_parallel, int) or max_parallel < 1:
+                raise FlowError(f"max_parallel must be a whole number, 1 or more, not {max_parallel!r}.")
+            if keep not in get_args(Keep):
+                raise FlowError(f"keep cannot be {keep!r}. {suggest(keep, get_args(Keep))}")
+            if from_step is not None and resume is None:
+                raise FlowError("from_step needs the run to take the earlier steps from. Add resume=flow.last_run.")
+        pauses = [pause_before] if isinstance(pause_before, str) else pause_before
+        breakpoints = frozenset(plan.node(name).name for name in pauses)
+        reuse = None
+        if resume is None:
+            prepare(run, plan, host, given, inputs)
+        else:
+            earlier = history.load(resume, Run) if isinstance(resume, str) else resume
+            reuse = prepare_resume(run, plan, host, earlier, given, inputs, from_step)
+        run.check = check
+        options = Options(max_parallel, dry_run, save_state, breakpoints, reuse, cluster)
+        session = Session(plan, run, host, options, [*history.listeners(keep), *self._listeners])
+        self.last_run = run
+        for listener in watch(self, run, show, background or bool(breakpoints)):
+            session.events.add(listener)
+        return run, session
+
+
+def _arguments(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name != "self"}
+
+
+def _expect(what: str, value: Any, kind: Any, wanted: str) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise FlowError(f"{what} must be {wanted}, not {brief(value)}.")
+
+
+def _as_dict(what: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
+    _expect(what, value, Mapping, 'a dict, as in {"name": value}')
+    return {} if value is None else dict(value)

@@ -1,0 +1,72 @@
+"""The events of a run: the only way out of the engine, to views and history alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from nbflow.engine.capture import running
+from nbflow.engine.record import Records, StepRecord
+from nbflow.engine.run import RunRecord
+
+
+class Listener:
+    """Override the events that you need. They come on the thread that runs the step, so be quick and thread-safe.
+
+    A called flow's events come too, with its own run, whose ``parent`` is the caller's. ``scope`` is the run's
+    ``steps`` or the iteration that the step is in. A listener that raises is dropped, with a warning on the run.
+    """
+
+    purpose = "A listener"
+    """What to call it in that warning."""
+
+    def run_started(self, run: RunRecord) -> None: ...
+
+    def run_changed(self, run: RunRecord) -> None:
+        """The run paused or went on."""
+
+    def run_ended(self, run: RunRecord) -> None: ...
+
+    def step_started(self, run: RunRecord, scope: Records, step: StepRecord) -> None: ...
+
+    def step_changed(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        """The step made progress, or began another attempt."""
+
+    def step_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        """Also comes, with no ``step_started``, for a step that its edges skip; but not for the steps inside that one."""
+
+    def iteration_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        """``scope`` is the iteration and ``step`` its loop. Its data may be dropped after this."""
+
+
+_EVENTS = [name for name, member in vars(Listener).items() if callable(member)]
+
+
+class Events:
+    """Hands events to the listeners, and keeps their faults from the run."""
+
+    def __init__(self, listeners: Iterable[Listener], warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._listening: dict[str, list[Listener]] = {event: [] for event in _EVENTS}
+        for listener in listeners:
+            self.add(listener)
+
+    def add(self, listener: Listener) -> None:
+        for event, listeners in self._listening.items():
+            if getattr(type(listener), event) is not getattr(Listener, event):
+                self._listening[event] = [*listeners, listener]
+
+    def remove(self, listener: Listener) -> None:
+        for event, listeners in self._listening.items():
+            self._listening[event] = [each for each in listeners if each is not listener]
+
+    def emit(self, event: str, *subjects: object) -> None:
+        for listener in self._listening[event]:
+            # What a listener prints is not the step's, and an interrupt must not break into it.
+            step = running.set(None)
+            try:
+                getattr(listener, event)(*subjects)
+            except Exception as fault:
+                self.remove(listener)
+                self._warn(f"{listener.purpose} failed, and the run went on without it: {fault or repr(fault)}")
+            finally:
+                running.reset(step)

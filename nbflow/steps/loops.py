@@ -1,0 +1,283 @@
+"""Blocks that repeat their list: ForEach and While."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import pandas as pd
+
+from nbflow.engine.blocks import BlockContext
+from nbflow.engine.frame import Outcome, combine
+from nbflow.engine.pipeline import Appended, Pipeline, UnknownName, Write, concatenate
+from nbflow.errors import DataError, FlowError, StepError, plural, suggest
+from nbflow.language.templates import compile_value
+from nbflow.language.values import Row, rows
+from nbflow.model import settings
+from nbflow.model.checks import check_variable
+from nbflow.model.options import Expression
+from nbflow.model.outline import describe
+from nbflow.model.plan import Node
+from nbflow.model.step import Common, Inner, Step, StepList, Steps
+from nbflow.tables.frames import as_table
+
+MOST_ITERATIONS = 10_000_000
+
+
+class _Items(settings.Table):
+    info_text = "a list, a template, or the name of a property or variable"
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        # A generator would be used up by the first run.
+        return super().validate(obj, list(value) if hasattr(value, "__next__") else value)
+
+    def accepts(self, value: Any) -> bool:
+        return callable(value) or (isinstance(value, Iterable) and not isinstance(value, bytes | Mapping))
+
+    def compile(self, value: Any, node: Node) -> Any:
+        return settings.Source.of(value) if isinstance(value, str) else settings.Source(None, compile_value(value))
+
+
+class _Collector:
+    """What the iterations wrote to the properties in ``collect``."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._found: dict[str, dict[int, Any]] = {name: {} for name in names}
+        self._rejected: dict[str, dict[int, list[Write]]] = {}
+
+    def take(self, index: int, before: Pipeline, after: Pipeline) -> None:
+        for name, found in self._found.items():
+            old, new = before.entry(name), after.entry(name)
+            if new is None or new is old:
+                continue
+            if isinstance(new, Appended) and new.base is (old.base if isinstance(old, Appended) else old):
+                known = set(old.parts) if isinstance(old, Appended) else set()
+                self._rejected.setdefault(name, {})[index] = [part for part in new.parts if part not in known]
+            else:
+                found[index] = after[name]
+
+    def give(self, ctx: BlockContext, appended_already: bool) -> None:
+        for name, found in self._found.items():
+            values = [found[index] for index in sorted(found)]
+            tables = [value for value in values if isinstance(value, pd.DataFrame)]
+            if values or name not in self._rejected:
+                ctx.put(name, values if len(tables) < len(values) else concatenate(tables or [pd.DataFrame()]))
+            rejected = self._rejected.get(name, {})
+            parts = [part.get() for index in sorted(rejected) for part in rejected[index]]
+            if parts and not appended_already:
+                # The steps inside have counted these rows, so they are only carried out.
+                ctx.outcome.output = ctx.outcome.output.append(name, Write(ctx.name, concatenate(parts)))
+
+
+class ForEach(Step):
+    """Run ``steps`` once for each element of a list, or each row of a table, which they see as ``item``.
+
+    Each iteration starts from the loop's input. Only what they write to the properties in ``collect`` comes out, in
+    item order: tables concatenated, other values as a list. With ``errors_into``, an item whose iteration fails is
+    added to that table and the others go on.
+
+    Example::
+
+        nf.ForEach(["north", "south"], nf.Read("{{ item }}.csv", into="sales"), collect=["sales"], parallel=2)
+    """
+
+    family = "loop"
+    repeats = True
+    items = _Items(required=True, help="A list, a template, or the name of a property or variable.")
+    steps = Steps(help="What runs for each item.")
+    as_ = settings.Name("item", required=True, help="The name by which the steps see the item.")
+    parallel = settings.Count(1, required=True, help="How many iterations may run at once.")
+    collect = settings.Properties((), required=True, help="The properties that come out of the loop.")
+    errors_into = settings.Property(help="The table for items whose iteration fails.")
+
+    def __init__(
+        self,
+        items: Any,
+        steps: StepList,
+        *,
+        as_: str = "item",
+        parallel: int = 1,
+        collect: str | Sequence[str] = (),
+        errors_into: str | None = None,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(
+            items=items, steps=steps, as_=as_, parallel=parallel, collect=collect, errors_into=errors_into, **common
+        )
+
+    def summary(self) -> str:
+        return f"{self.as_} in {describe(self.items)}"
+
+    def inner(self) -> Sequence[Inner]:
+        return [Inner("each", self.steps, (self.as_,))]
+
+    def check(self, node: Node) -> None:
+        check_variable(self.as_)
+        _check_collect(node)
+
+    def run(self, ctx: BlockContext) -> None:
+        items = ctx.decide("items", lambda: self._items(ctx))
+        pending = enumerate(rows(items) if isinstance(items, pd.DataFrame) else items)
+        collector, lock = _Collector(self.collect), threading.Lock()
+        halting: dict[int, Outcome] = {}
+        rejected: dict[int, str] = {}
+
+        def work() -> None:
+            while True:
+                with lock:
+                    if halting or ctx.halted or (following := next(pending, None)) is None:
+                        return
+                    index, item = following
+                    iteration = ctx.next_iteration(_label(item))
+                outcome = ctx.run_iteration(
+                    iteration, ctx.input, {self.as_: item}, total=len(items), may_reject=bool(self.errors_into)
+                )
+                if outcome.failures and self.errors_into and not ctx.cancelled:
+                    rejected[index] = outcome.failures[0].error.message or outcome.failures[0].error.type
+                    for failure in outcome.failures:
+                        failure.error.handled = True
+                    outcome = Outcome(ctx.input, stopped_by=outcome.stopped_by)
+                if outcome.failures or outcome.stopped_by or outcome.cut:
+                    halting[index] = outcome
+                if not outcome.failures:
+                    try:
+                        collector.take(index, ctx.input, outcome.output)
+                    except BaseException as fault:
+                        faults.append(fault)
+                        halting[index] = Outcome(ctx.input)
+
+        faults: list[BaseException] = []
+        ctx.together([work] * min(self.parallel, len(items)))
+        outcome = combine([halting[index] for index in sorted(halting)], [ctx.input], ended=False)
+        ran = len(ctx.record.iterations)
+        if ran < len(items) and outcome.stopped_by:
+            ctx.leave_undone(f"{outcome.stopped_by!r} stopped the flow before {ctx.name!r} had ended")
+        ctx.adopt(replace(outcome, cut=outcome.cut or (ran < len(items) and not halting)))
+        if outcome.failures:
+            return
+        if faults:
+            raise faults[0]
+        collector.give(ctx, appended_already=False)
+        if self.errors_into:
+            order = sorted(rejected)
+            ctx.reject(self.errors_into, self._as_rows(items, order), [rejected[index] for index in order])
+        ctx.say(f"Ran {ran:,} of {plural(len(items), 'item')}{f', {len(rejected):,} rejected' if rejected else ''}.")
+
+    def _items(self, ctx: BlockContext) -> pd.DataFrame | list[Any]:
+        source = ctx.compiled["items"]
+        if source.value is None and source.name not in ctx.input:
+            scope = {**ctx.variables, **ctx.frame.local}
+            if source.name not in scope:
+                near = suggest(source.name, [*ctx.input, *scope])
+                raise UnknownName(f"there is no property or variable {source.name!r} to loop over. {near}")
+            value = scope[source.name]
+        else:
+            value = ctx.read(source)
+        if isinstance(value, pd.DataFrame):
+            return value
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+            fix = " Use {{ x | items }} for a dict's pairs." if isinstance(value, Mapping) else ""
+            raise DataError(f"items must be a list or a table, not {settings.brief(value)}.{fix}")
+        found = [item for _, item in zip(range(MOST_ITERATIONS + 1), value, strict=False)]
+        if len(found) > MOST_ITERATIONS:
+            raise DataError(f"a loop can have {MOST_ITERATIONS:,} items at most. Work on whole tables instead.")
+        return found
+
+    def _as_rows(self, items: pd.DataFrame | list[Any], positions: list[int]) -> pd.DataFrame:
+        if isinstance(items, pd.DataFrame):
+            return items.iloc[positions]
+        if items and all(isinstance(item, Mapping) for item in items):
+            return as_table([items[position] for position in positions or [0]], "items").iloc[: len(positions)]
+        return pd.DataFrame({self.as_: pd.Series([items[position] for position in positions])})
+
+
+class While(Step):
+    """Run ``steps`` again and again while the condition holds. Each iteration gets the last one's output.
+
+    The properties in ``collect`` come out with what every iteration wrote to them. Passing ``max_iterations`` is an error.
+
+    Example::
+
+        nf.While("page < 3", nf.SetVariables({"page": "{{ page + 1 }}"}))
+    """
+
+    family = "loop"
+    repeats = True
+    lists_follow = True
+    condition = settings.Condition(required=True, help="Read before each iteration.")
+    steps = Steps(help="What repeats.")
+    max_iterations = settings.Count(10_000, required=True, help="The most iterations that may run.")
+    collect = settings.Properties((), required=True, help="The properties to gather from every iteration.")
+
+    def __init__(
+        self,
+        condition: Expression | bool,
+        steps: StepList,
+        *,
+        max_iterations: int = 10_000,
+        collect: str | Sequence[str] = (),
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(condition=condition, steps=steps, max_iterations=max_iterations, collect=collect, **common)
+
+    def summary(self) -> str:
+        return describe(self.condition)
+
+    def inner(self) -> Sequence[Inner]:
+        return [Inner("repeat", self.steps)]
+
+    def check(self, node: Node) -> None:
+        _check_collect(node)
+
+    def run(self, ctx: BlockContext) -> None:
+        collector, last = _Collector(self.collect), Outcome(ctx.input, ctx.upstream)
+        count = 0
+        while last.goes_on and self._goes_round(ctx, count, last.output):
+            if ctx.halted:
+                last = replace(last, cut=True)
+                break
+            if count == self.max_iterations:
+                raise StepError(
+                    f"its condition still holds after {plural(count, 'iteration')}. "
+                    "Check that the steps change what it reads, or raise max_iterations."
+                )
+            before = last.output
+            last = replace(ctx.run_iteration(ctx.next_iteration(), before, {}, after=last), ended_by=None)
+            if not last.failures:
+                collector.take(count, before, last.output)
+            count += 1
+        if last.stopped_by:
+            ctx.leave_undone(f"{last.stopped_by!r} stopped the flow before {ctx.name!r} had ended")
+        ctx.adopt(last)
+        collector.give(ctx, appended_already=True)
+        ctx.say(f"Ran {plural(count, 'iteration')}.")
+
+    def _goes_round(self, ctx: BlockContext, count: int, pipeline: Pipeline) -> bool:
+        def test() -> bool:
+            scope = ctx.scope()
+            scope.input = pipeline
+            return bool(ctx.compiled["condition"].test(scope))
+
+        return ctx.decide(str(count), test, valid=count == 0 or ctx.is_reused(count - 1))
+
+
+def _check_collect(node: Node) -> None:
+    """Refuse to collect a name that no step inside can write."""
+    inside = list(node.branches[0].walk())
+    if all(type(each.step).__module__.startswith("nbflow.") and not _takes_ctx(each) for each in inside):
+        written = {name: None for each in inside for name in each.produces()}
+        for name in node.compiled["collect"]:
+            if name not in written:
+                raise FlowError(f"collect names {name!r}, which no step in the loop writes. {suggest(name, written)}")
+
+
+def _takes_ctx(node: Node) -> bool:
+    return "ctx" in getattr(node.compiled.get("function"), "names", ())
+
+
+def _label(item: Any) -> str:
+    if isinstance(item, Row | dict):
+        return ", ".join(f"{key}={settings.brief(item[key])}" for _, key in zip(range(2), item, strict=False))
+    return item[:60] if isinstance(item, str) else settings.brief(item)

@@ -1,0 +1,146 @@
+"""The step that calls a Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack
+
+import pandas as pd
+from traitlets import Bool
+
+from nbflow.engine.context import StepContext
+from nbflow.engine.pipeline import Pipeline, Write
+from nbflow.errors import FlowError, StepError, plural
+from nbflow.language.binding import Binding
+from nbflow.model import settings
+from nbflow.model.plan import Node
+from nbflow.model.step import Common, Step
+
+
+class _Function(settings.Setting):
+    info_text = "a function (not called: f, and not f())"
+
+    def accepts(self, value: Any) -> bool:
+        return callable(value)
+
+    def compile(self, value: Any, node: Node) -> Any:
+        return Binding(value)
+
+
+class _Into(settings.Property):
+    info_text = "a name, or a tuple of names"
+
+    def accepts(self, value: Any) -> bool:
+        names = value if isinstance(value, tuple | list) else [value]
+        return bool(names) and all(isinstance(name, str) and name for name in names) and len(set(names)) == len(names)
+
+    def produces(self, compiled: Any) -> Iterable[str]:
+        return [compiled] if isinstance(compiled, str) else list(compiled)
+
+
+class Python(Step):
+    """Call a function, ``async`` too. Its arguments are filled by name from the pipeline, the variables and ``ctx``.
+
+    The result goes ``into`` a property, by default the step's name. A tuple of names unpacks it, and ``None`` adds
+    nothing. Mark a function that changes anything outside with ``writes=True``, so that a dry run skips it and a
+    resume does not repeat it. With ``local=True`` it stays off a cluster.
+
+    Example::
+
+        def adults(members, min_age):
+            return members[members.age >= min_age]
+
+        nf.Python(adults, into="members")
+    """
+
+    family = "code"
+    runs_code = True
+    function = _Function(required=True, help="The function to call.")
+    into = _Into(otherwise=settings.STEP_NAME, help="The property for its result, or a tuple of them.")
+    writes = Bool(False, help="Whether it changes anything outside the run.")
+    local = Bool(False, help="Whether it must run in this process, even with a cluster.")
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        into: str | Sequence[str] | None = None,
+        *,
+        writes: bool = False,
+        local: bool = False,
+        **common: Unpack[Common],
+    ) -> None:
+        super().__init__(function=function, into=into, writes=writes, local=local, **common)
+
+    def default_name(self) -> str:
+        function = getattr(self.function, "func", self.function)
+        name = getattr(function, "__name__", None)
+        return name if isinstance(name, str) and name != "<lambda>" else "Python"
+
+    def summary(self) -> str:
+        if self.into is None:
+            return ""
+        return f"into {self.into if isinstance(self.into, str) else ', '.join(self.into)}"
+
+    def check(self, node: Node) -> None:
+        if "this" in node.compiled["function"].required:
+            raise FlowError("its function takes 'this', but it is not called row by row. Take the table by its name.")
+
+    def preview(self, ctx: StepContext) -> str:
+        return f"would have called {self.default_name()}({', '.join(ctx.compiled['function'].names)})"
+
+    def run(self, ctx: StepContext) -> None:
+        compiled = ctx.node.compiled
+        result, into = compiled["function"].call(ctx.scope()), compiled["into"]
+        if result is None:
+            return
+        if not isinstance(into, str):
+            for name, value in zip(into, _unpacked(result, into), strict=True):
+                ctx.put(name, value)
+            return
+        write = ctx.put(into, result)
+        if write.shape and self.into is None and not any(isinstance(each, int) and each for each in ctx.frame.place):
+            _ForgottenInto(ctx, into, write)
+
+
+Step.for_function = Python
+
+
+def _unpacked(result: Any, names: Sequence[str]) -> list[Any]:
+    several = isinstance(result, Iterable) and not isinstance(result, str | bytes | dict | pd.DataFrame)
+    values = list(result) if several else []
+    if len(values) != len(names):
+        found = plural(len(values), "value") if several else f"one {type(result).__name__}"
+        raise StepError(f"into has {plural(len(names), 'name')}, but the function returned {found}. Return a tuple.")
+    return values
+
+
+class _ForgottenInto:
+    """Warns if a function's table is never read while a table that it was given is read after it."""
+
+    def __init__(self, ctx: StepContext, name: str, result: Write) -> None:
+        self._execution, self._name, self._id = ctx.frame.execution, name, result.id
+        self._used = False
+        self._stale: str | None = None
+        self._watched = [result]
+        result.watchers += (self._result_read,)
+        for argument in ctx.compiled["function"].names:
+            if argument != name and (given := ctx.input.entry(argument)) is not None and given.shape:
+                given.watchers += (lambda pipeline, argument=argument: self._given_read(pipeline, argument),)  # type: ignore[misc]
+                self._watched.append(given)
+        ctx.at_end(self._report)
+
+    def _result_read(self, _: Pipeline) -> None:
+        self._used = True
+
+    def _given_read(self, pipeline: Pipeline, argument: str) -> None:
+        if (result := pipeline.entry(self._name)) is not None and result.id == self._id:
+            self._stale = argument
+
+    def _report(self) -> None:
+        for write in self._watched:
+            write.watchers = ()
+        if self._stale and not self._used:
+            self._execution.warn(
+                f"Step {self._name!r}: nothing read the table that it returned, while a later step read {self._stale!r} "
+                f"as it was before. To replace that table, write Python(..., into={self._stale!r})."
+            )
