@@ -120,9 +120,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _can_be_shown(value: Any) -> bool:
-    if not _is_plain(value) or len(text := repr(value)) > LONGEST_SHOWN:
-        return False
-    return mask(text) == text and all(map(_fits_json, _leaves(value)))
+    return _is_plain(value) and len(repr(value)) <= LONGEST_SHOWN and all(map(_can_be_stored, _leaves(value)))
 
 
 def _leaves(value: Any) -> Iterable[Any]:
@@ -133,8 +131,9 @@ def _leaves(value: Any) -> Iterable[Any]:
         yield value
 
 
-def _fits_json(leaf: Any) -> bool:
-    return not isinstance(leaf, float) or math.isfinite(leaf)
+def _can_be_stored(leaf: Any) -> bool:
+    """Whether it holds no secret, and JSON has a way to write it."""
+    return mask(str(leaf)) == str(leaf) and (not isinstance(leaf, float) or math.isfinite(leaf))
 
 
 def _refuse(what: str, failed: Mapping[str, str]) -> None:

@@ -57,7 +57,9 @@ class _Names(settings.Setting):
     info_text = "a list of names, or a dict of {new name: old name}"
 
     def accepts(self, value: Any) -> bool:
-        names = [*value, *value.values()] if isinstance(value, Mapping) else [value] if isinstance(value, str) else value
+        names = (
+            [*value, *value.values()] if isinstance(value, Mapping) else [value] if isinstance(value, str) else value
+        )
         return isinstance(names, list | tuple) and all(isinstance(name, str) and name for name in names)
 
     def compile(self, value: Any, node: Node) -> Any:
