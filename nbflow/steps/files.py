@@ -134,7 +134,7 @@ class Read(_FileStep):
 
     def run(self, ctx: StepContext) -> None:
         path = render_path(ctx.compiled["path"], ctx.scope())
-        source = ctx.connection(self.connection).download(path) if self.connection else _local(path)
+        source = ctx.connection(ctx.compiled["connection"]).download(path) if self.connection else _local(path)
         reading = read_table(source, path, **self._options(ctx))
         ctx.put(self.into, reading.table)
         rows, columns = reading.table.shape

@@ -10,30 +10,21 @@ from decimal import Decimal
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from nbflow.tables.column_types import TextColumn, as_pandas
+from nbflow.language.values import column_of
+from nbflow.tables.column_types import TextColumn
 from nbflow.tables.kernels import texts
 
-_EXACT_IN_FLOAT = 2**53
 
-
-def column_of(cells: Sequence[Any], asked: str | None) -> pd.Series[Any] | TextColumn:
+def from_cells(cells: Sequence[Any], asked: str | None) -> pd.Series[Any] | TextColumn:
     """A finished column if the cells are of one type, else text to be typed. None is a gap."""
     kinds = set(map(type, cells)) - {type(None)}
     if kinds <= {str}:
         return TextColumn(texts(cells), stored_as_text=True)
     if not asked:
-        if kinds == {bool} or (kinds == {int} and _within(cells, 2**63)):
-            return as_pandas(pa.array(cells))
-        if kinds <= {int, float} and _within(cells, _EXACT_IN_FLOAT):
-            return pd.Series(cells, dtype="float64")
-        if kinds <= {dt.date, dt.datetime}:
-            return pd.Series(cells, dtype="datetime64[us]")
-        if kinds == {dt.timedelta}:
-            return pd.Series(cells, dtype="timedelta64[us]")
-        if kinds == {dt.time} or kinds & {list, dict}:
-            return pd.Series(cells, dtype=object)
+        column = pd.Series(cells, dtype="datetime64[us]") if kinds <= {dt.date, dt.datetime} else column_of(list(cells))
+        if column.dtype != object or kinds == {dt.time} or kinds & {list, dict}:
+            return column
     exact = texts([_exact(cell) for cell in cells]) if kinds & {float, Decimal} and asked != "date" else None
     return TextColumn(texts([cell_text(cell) for cell in cells]), exact)
 
@@ -43,10 +34,6 @@ def cell_text(cell: Any) -> str | None:
     if isinstance(cell, list | dict | bool):
         return json.dumps(cell, ensure_ascii=False, default=str)
     return None if cell is None else str(cell)
-
-
-def _within(cells: Sequence[Any], limit: int) -> bool:
-    return all(-limit <= cell < limit for cell in cells if type(cell) is int)
 
 
 def _exact(cell: Any) -> str | None:

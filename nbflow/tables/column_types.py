@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from nbflow.errors import DataError, plural, suggest
 from nbflow.tables.formats import ReadOptions, Remarks
@@ -26,6 +28,8 @@ _SAMPLE = 200
 _MOST_NAMED = 6
 _NOUNS = {"integer": "whole number", "number": "number", "date": "date", "boolean": "boolean"}
 _EMPTY = {"integer": pa.int64(), "number": pa.float64(), "date": pa.timestamp("us"), "boolean": pa.bool_()}
+
+RowNumbers = range | NDArray[np.intp]
 
 
 @dataclass
@@ -50,13 +54,13 @@ class _Settled(Remarks):
 
 
 def typed_table(
-    columns: Mapping[str, Any], rows: Sequence[int], options: ReadOptions, remarks: Remarks, usual: str = "."
+    columns: Mapping[str, Any], rows: RowNumbers, options: ReadOptions, remarks: Remarks, usual: str = "."
 ) -> pd.DataFrame:
     """The table, with each TextColumn typed and any other column as it is. ``rows`` numbers the file's rows.
 
     ``usual`` holds the marks that have their English meaning in this kind of file, unless it shows otherwise.
     """
-    check_named_columns(list(columns), options)
+    _check_named_columns(list(columns), options)
     untyped = {name: column for name, column in columns.items() if isinstance(column, TextColumn)}
 
     def settle(name: str, usual_mark: str | None = None) -> _Settled:
@@ -85,8 +89,7 @@ def typed_table(
     return pd.DataFrame(arrays, index=pd.RangeIndex(len(rows)), copy=False)
 
 
-def check_named_columns(names: Sequence[str], options: ReadOptions) -> None:
-    """Refuse an option that names a column which the file does not have."""
+def _check_named_columns(names: Sequence[str], options: ReadOptions) -> None:
     for option, given in (("types", options.types), ("missing", options.missing)):
         for name in given if isinstance(given, Mapping) else ():
             if name not in names:
@@ -111,7 +114,7 @@ class _Typist:
     """Settles one column. It works on the column's different values, which are often few."""
 
     def __init__(
-        self, name: str, column: TextColumn, rows: Sequence[int], options: ReadOptions, usual_mark: str | None
+        self, name: str, column: TextColumn, rows: RowNumbers, options: ReadOptions, usual_mark: str | None
     ) -> None:
         self.name, self.column, self.rows, self.options, self.usual_mark = name, column, rows, options, usual_mark
         self.asked = options.type_of(name)

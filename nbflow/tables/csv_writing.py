@@ -123,7 +123,7 @@ class _Writer:
 
 
 def _arrow(column: pd.Series[Any]) -> pa.Array:
-    values = pa.array(column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column)
+    values = pa.array(column.to_numpy() if isinstance(column.dtype, pd.SparseDtype) else column)
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 

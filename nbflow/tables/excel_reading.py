@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 import zipfile
+import zlib
 from typing import Any
 from xml.etree import ElementTree
 
@@ -12,17 +13,21 @@ import numpy as np
 import pandas as pd
 
 from nbflow.errors import DataError, plural, require, suggest
-from nbflow.tables.cells import cell_text, column_of
+from nbflow.tables.cells import cell_text, from_cells
 from nbflow.tables.column_types import TextColumn, typed_table
 from nbflow.tables.formats import ReadOptions, Remarks
 from nbflow.tables.grid import HEAD_ROWS, data_rows, name_columns, take_header
 from nbflow.tables.kernels import any_match
+from nbflow.tables.packing import check_unpacked_size
 
 # Excel keeps 15 digits of a number.
 EXACT_BELOW = 10**15
+MOST_CELLS = 100_000_000
 
 # Text by accident, not by choice: Excel leaves a number so when it is spelt as in another country.
 _FOREIGN_AMOUNT = r"-?[\d.]+[,\x{a0}\x{202f}]\d[\d.,\x{a0}\x{202f}]*"
+_STATED_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]+)(\d+)"')
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b(?=[^>]*\bt="e")[^>]*\br="(\w+)"')
 _UNSAVED_FORMULA = re.compile(rb'<c\b(?![^>]*\bt="str")[^>]*\br="(\w+)"[^>]*><f\b[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>')
 
@@ -32,7 +37,7 @@ def read_excel(data: bytes, options: ReadOptions, remarks: Remarks) -> pd.DataFr
     calamine = require("python_calamine", "excel", "Reading a workbook")
     try:
         with calamine.CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
-            sheet = _choose_sheet(workbook, calamine, options.sheet, remarks)
+            sheet = _choose_sheet(data, workbook, calamine, options.sheet, remarks)
             grid = sheet.to_python(skip_empty_area=False)
     except calamine.PasswordError:
         raise DataError("the workbook has a password. Save a copy without one.") from None
@@ -53,7 +58,7 @@ def read_excel(data: bytes, options: ReadOptions, remarks: Remarks) -> pd.DataFr
     header += [""] * (len(cells) - len(header))
     columns = {}
     for name, place in name_columns(header, lambda place: cells[place].count(None) < len(kept), remarks).items():
-        column = columns[name] = column_of(cells[place], options.type_of(name))
+        column = columns[name] = from_cells(cells[place], options.type_of(name))
         if isinstance(column, TextColumn) and any_match(column.text, _FOREIGN_AMOUNT):
             column.stored_as_text = False
         if any(type(cell) is float and EXACT_BELOW <= cell < 1e20 for cell in cells[place]):
@@ -71,17 +76,21 @@ def _value(cell: Any, trim: bool) -> Any:
     return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < EXACT_BELOW else cell
 
 
-def _choose_sheet(workbook: Any, calamine: Any, wanted: str | int | None, remarks: Remarks) -> Any:
+def _choose_sheet(data: bytes, workbook: Any, calamine: Any, wanted: str | int | None, remarks: Remarks) -> Any:
+    def load(name: str) -> Any:
+        _check_extent(_sheet_xml(data, name), name)
+        return workbook.get_sheet_by_name(name)
+
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
     if isinstance(wanted, int) and wanted <= len(names):
-        return workbook.get_sheet_by_name(names[wanted - 1])
+        return load(names[wanted - 1])
     if wanted is not None:
         if str(wanted) not in names:
             raise DataError(f"it has no sheet {wanted!r}. {suggest(wanted, names)}")
-        return workbook.get_sheet_by_name(str(wanted))
+        return load(str(wanted))
     visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
-    sheet = next((sheet for sheet in map(workbook.get_sheet_by_name, visible or names) if sheet.height), None)
+    sheet = next((sheet for sheet in map(load, visible or names) if sheet.height), None)
     if sheet is None:
         raise DataError("it is empty, without even a header. Check the export that made it.")
     if others := ", ".join(repr(name) for name in names if name != sheet.name):
@@ -92,6 +101,24 @@ def _choose_sheet(workbook: Any, calamine: Any, wanted: str | int | None, remark
                 f"to choose another: {others}."
             )
     return sheet
+
+
+def _check_extent(xml: bytes, sheet: str) -> None:
+    """calamine takes memory for every cell up to the farthest, so one stray value could end the process."""
+    # The stated size also covers cells that are only formatted, so a large one needs a closer look.
+    if (stated := _STATED_CORNER.search(xml)) and _column_number(stated[1]) * int(stated[2]) <= MOST_CELLS:
+        return
+    last_rows = {cell[1]: int(cell[2]) for cell in _FILLED_CELL.finditer(xml)}
+    column, row = max(last_rows, key=_column_number, default=b""), max(last_rows.values(), default=0)
+    if _column_number(column) * row > MOST_CELLS:
+        raise DataError(
+            f"the sheet {sheet!r} reaches column {column.decode()} and row {row:,}, past the limit of "
+            f"{MOST_CELLS:,} cells. Delete any stray cells there."
+        )
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
 def _report_broken_cells(data: bytes, sheet: str, remarks: Remarks) -> None:
@@ -110,11 +137,12 @@ def _sheet_xml(data: bytes, name: str) -> bytes:
     """The sheet's part of an .xlsx file. Other kinds of workbook have none."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            check_unpacked_size(sum(part.file_size for part in archive.infolist()))
             sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
             links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
             attributes = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
             link = next(value for key, value in attributes.items() if key.endswith("}id"))
             target = {each.attrib["Id"]: each.attrib["Target"] for each in links}[link]
             return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
-    except (zipfile.BadZipFile, KeyError):
+    except (zipfile.BadZipFile, zlib.error, KeyError):
         return b""

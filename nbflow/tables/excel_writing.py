@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nbflow.errors import DataError, require
+from nbflow.language import values
 from nbflow.tables.excel_reading import EXACT_BELOW
 from nbflow.tables.formats import Remarks
 from nbflow.tables.json_files import as_json
@@ -83,8 +83,7 @@ def excel_bytes(sheets: Mapping[str, pd.DataFrame], header: bool, remarks: Remar
 
 def _cells(column: pd.Series[Any], name: str, remarks: Remarks) -> list[Any]:
     """The column's values; as text, all of them, if Excel would change any."""
-    cells = column.astype(object).to_numpy(dtype=object, na_value=None).tolist()
-    cells = [cell.item() if isinstance(cell, np.number | np.bool_) else cell for cell in cells]
+    cells = values.cells(column)
     if reason := next(filter(None, map(_cannot_hold, cells)), None):
         remarks.notes.append(f"column {name!r} is written as text, since Excel cannot hold {reason}")
         return [None if cell is None else str(cell) for cell in cells]

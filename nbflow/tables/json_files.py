@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from nbflow.errors import DataError, suggest
-from nbflow.tables.cells import column_of
+from nbflow.language.values import cells
+from nbflow.tables.cells import from_cells
 from nbflow.tables.column_types import typed_table
 from nbflow.tables.formats import ReadOptions, Remarks
 from nbflow.tables.spelling import shown
@@ -47,7 +48,7 @@ def read_json(text: str, lines: bool, options: ReadOptions, remarks: Remarks) ->
     if not values:  # With no record to show the columns, the options are all that knows them.
         named = [given for given in (options.types, options.missing) if isinstance(given, Mapping)]
         names = [name for given in named for name in given]
-    columns = {name: column_of([record.get(name) for record in values], options.type_of(name)) for name in names}
+    columns = {name: from_cells([record.get(name) for record in values], options.type_of(name)) for name in names}
     return typed_table(columns, range(1, len(values) + 1), options, remarks)
 
 
@@ -134,9 +135,8 @@ def json_text(table: pd.DataFrame, lines: bool, remarks: Remarks) -> str:
         remarks.notes.append("with no rows, JSON cannot hold the columns' names")
     columns = []
     for name, column in table.items():
-        cells = column.to_numpy(dtype=object, na_value=None).tolist()
         plain = column.dtype.kind in "biu" or isinstance(column.dtype, pd.StringDtype)
-        columns.append(cells if plain else [as_json(cell, str(name)) for cell in cells])
+        columns.append(cells(column) if plain else [as_json(cell, str(name)) for cell in cells(column)])
         if column.dtype.kind == "f" and np.isinf(column).any():
             remarks.notes.append(f"JSON has no infinity, so column {name!r} has it as text")
     encode, names = json.JSONEncoder(ensure_ascii=False).encode, list(table.columns)

@@ -28,13 +28,14 @@ def unpack(data: bytes, name: str) -> tuple[bytes, str]:
             files = [file for file in archive.namelist() if not file.endswith("/") and "__MACOSX/" not in file]
             if len(files) != 1:
                 raise DataError(f"the archive holds {plural(len(files), 'file')}, not one. Unpack it first.")
-            _check_size(archive.getinfo(files[0]).file_size)
+            check_unpacked_size(archive.getinfo(files[0]).file_size)
             return archive.read(files[0]), files[0]
     except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"it cannot be unpacked ({error}). Check that it is a whole {suffix} file.") from None
 
 
-def _check_size(size: int) -> None:
+def check_unpacked_size(size: int) -> None:
+    """Refuse an archive that would fill the memory."""
     if size > MOST_UNPACKED_BYTES:
         raise DataError(f"it unpacks to more than the limit of {MOST_UNPACKED_BYTES // 2**30} GB. Split it.")
 
@@ -42,7 +43,7 @@ def _check_size(size: int) -> None:
 def _read_all(stream: gzip.GzipFile) -> bytes:
     # A gzip file does not state its size, so measure it before keeping any of it.
     while stream.read(_CHUNK):
-        _check_size(stream.tell())
+        check_unpacked_size(stream.tell())
     stream.rewind()
     return stream.read()
 

@@ -7,7 +7,7 @@ from nbflow.steps.paths import render_path
 
 
 def render(path, value):
-    return render_path(compile_value(path), Scope({}, {"x": value}))
+    return render_path(compile_value(path), Scope({}, {"x": value}, {}))
 
 
 @pytest.mark.parametrize(

@@ -90,3 +90,15 @@ def test_types_applies_to_real_cells_too():
 def test_a_cut_workbook_is_an_error():
     with pytest.raises(DataError, match="not a whole workbook"):
         read_table(workbook(one=PEOPLE)[:-200], "a.xlsx")
+
+
+def test_a_stray_cell_in_the_far_corner_is_refused_but_a_stray_format_is_not():
+    book, formatted, filled = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    book.active.append(["id", "name"])
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(formatted)
+    book.active["XFD1048576"] = 1
+    book.save(filled)
+    assert list(read_table(formatted.getvalue(), "a.xlsx").table) == ["id", "name"]
+    with pytest.raises(DataError, match="column XFD and row 1,048,576"):
+        read_table(filled.getvalue(), "a.xlsx")

@@ -75,3 +75,8 @@ def test_whole_numbers_with_gaps_survive_in_parquet_from_other_tools():
     table = read_table(content.getvalue(), "a.parquet").table
     assert (table.id.tolist(), str(table.ok.dtype)) == ([2**60 + 1, pd.NA], "boolean")
     assert read_table(content.getvalue(), "a.parquet", types="text").table.id[0] == str(2**60 + 1)
+
+
+def test_nested_arrow_columns_come_back_from_parquet():
+    table = pd.DataFrame({"tags": pd.Series([[1], None], dtype=pd.ArrowDtype(pa.list_(pa.int64())))})
+    assert read_table(table_bytes(table, "a.parquet").data, "a.parquet").table.tags.tolist() == [[1], None]
