@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from nbflow.connections import urls
-from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.base import Connection, action, check_timeout, failure, stop_if_cancelled
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.payloads import encode_body, encode_headers, protect_credential
 from nbflow.connections.replies import Reply, StatusError, decompress, excerpt
-from nbflow.connections.waiting import checkpoint, pause, result_of
+from nbflow.connections.waiting import pause, result_of
 from nbflow.errors import ActionError, FlowError, plural, require
 from nbflow.language.secrets import Secret, mask, protect, reveal
 
@@ -187,7 +187,7 @@ class Http(Connection):
         """Send a request on the open connection, through redirects and a busy server's waits."""
         redirects = waits = 0
         while True:
-            checkpoint()
+            stop_if_cancelled()
             future = self._portal.start_task_soon(self._exchange, request)
             reply = result_of(future, abort=future.cancel)
             if _fails(reply.status, fail_on):

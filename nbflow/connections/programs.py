@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from nbflow.connections.waiting import POLL_SECONDS, checkpoint
+from nbflow.connections.base import stop_if_cancelled
+from nbflow.connections.waiting import POLL_SECONDS
 from nbflow.errors import ActionError
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -45,7 +46,7 @@ def run_program(
             else:
                 with suppress(subprocess.TimeoutExpired):
                     return subprocess.CompletedProcess(argv, process.wait(POLL_SECONDS), bytes(stdout), bytes(stderr))
-            checkpoint()
+            stop_if_cancelled()
     except BaseException:
         _kill_tree(process)
         raise

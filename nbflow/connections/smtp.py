@@ -11,10 +11,10 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.base import Connection, action, check_timeout, failure, stop_if_cancelled
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.letters import Addresses, Letter, compose
-from nbflow.connections.waiting import checkpoint, result_of
+from nbflow.connections.waiting import result_of
 from nbflow.errors import FlowError
 from nbflow.language.secrets import Secret, reveal
 
@@ -79,7 +79,7 @@ class Smtp(Connection):
 
     def deliver(self, letter: Letter) -> None:
         """Hand a finished message to the server."""
-        checkpoint()
+        stop_if_cancelled()
         session = _Session(self, letter)
         threading.Thread(target=session.run, name="nbflow-smtp", daemon=True).start()
         result_of(session.outcome, abort=session.abort)

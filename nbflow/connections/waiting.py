@@ -7,17 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from nbflow.engine.context import current
+from nbflow.connections.base import stop_if_cancelled
 
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
-
-
-def checkpoint() -> None:
-    """Raise if the calling step should not go on."""
-    if ctx := current():
-        ctx.check()
 
 
 def pause(seconds: float) -> None:
@@ -25,14 +19,14 @@ def pause(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         time.sleep(min(left, POLL_SECONDS))
-        checkpoint()
+        stop_if_cancelled()
 
 
 def result_of(future: Future[T], abort: Callable[[], object]) -> T:
     """Wait for work on another thread, and ``abort`` it if the wait is cut short."""
     try:
         while not wait([future], POLL_SECONDS).done:
-            checkpoint()
+            stop_if_cancelled()
     except BaseException:
         abort()
         raise

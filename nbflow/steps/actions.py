@@ -15,6 +15,7 @@ from nbflow.connections import urls
 from nbflow.connections.base import Connection
 from nbflow.connections.database import Database
 from nbflow.connections.http import READS, Http
+from nbflow.connections.payloads import protect_written
 from nbflow.connections.programs import run_program
 from nbflow.connections.smtp import Smtp
 from nbflow.connections.storage import Storage
@@ -67,6 +68,7 @@ class Action(Step):
         into: str | None = None,
         **common: Unpack[Common],
     ) -> None:
+        protect_written(parameters)
         super().__init__(connection, action, parameters, into, **common)
 
     def summary(self) -> str:
@@ -196,6 +198,7 @@ class Command(Step):
         writes: bool = True,
         **common: Unpack[Common],
     ) -> None:
+        protect_written(env)
         super().__init__(argv, into, cwd, env, stdin, encoding, writes, **common)
 
     def summary(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
+from urllib.parse import parse_qsl
 
 import pandas as pd
 from traitlets import Bool
@@ -15,7 +16,7 @@ from traitlets import Bool
 from nbflow.connections import urls
 from nbflow.connections.http import FAILING, MAX_RETRY_AFTER, READS, Http, Request
 from nbflow.connections.imis import Imis, Reading
-from nbflow.connections.payloads import protect_credential
+from nbflow.connections.payloads import protect_written
 from nbflow.connections.replies import Reply, StatusError
 from nbflow.engine.context import StepContext
 from nbflow.errors import ActionError, DataError, ExpressionError, FlowError, plural
@@ -54,18 +55,10 @@ class _Statuses(Setting):
 
 
 class _Fields(Template):
-    """Headers or query parameters. Credentials that are written out in them are masked."""
-
     info_text = "a dict, or a template or function that gives one"
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, dict) or is_template(value) or callable(value)
-
-    def validate(self, obj: Any, value: Any) -> Any:
-        for name, text in value.items() if isinstance(value, dict) else ():
-            if not is_template(text):
-                protect_credential(name, text)
-        return super().validate(obj, value)
 
 
 @dataclass
@@ -143,8 +136,11 @@ class HttpRequest(Step):
         follow_redirects: bool = True,
         **common: Unpack[Common],
     ) -> None:
-        if isinstance(url, str) and not is_template(url):
+        if isinstance(url, str):
             urls.protect_url(url)
+            protect_written(dict(parse_qsl(url.partition("?")[2])))
+        for fields in (json, body, params, headers):
+            protect_written(fields)
         super().__init__(
             url, method, json, body, params, headers, connection, into, fail_on, writes,
             rows, next_page, max_pages, table, batch_size, errors_into, follow_redirects, **common,

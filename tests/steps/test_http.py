@@ -226,3 +226,11 @@ def test_an_imis_query_that_shifts_between_pages_is_read_again_from_the_top(web)
     site.tamper = lambda page: setattr(site, "rows", members(250)[1:])
     done = run(nf.FetchIqa(nf.Imis(web.script(site).url, "sync", PASSWORD), QUERY, "got", retry=AGAIN))
     assert done.output["got"].to_dict("records") == members(250)[1:]
+
+
+def test_credentials_written_out_in_a_step_are_masked(web):
+    web.script(lambda request: Answer(f"{request.target} {request.body} {request.headers['X-Api-Key']}".encode(), 400))
+    form = {"client_secret": "MARKED-1", "token_type": "plain"}
+    done = run(nf.HttpRequest(f"{web.url}/?sig=MARKED-2", body=form, headers={"X-Api-Key": "MARKED-3"}))
+    assert "token_type=plain" in done.error.message
+    assert "MARKED" not in done.error.message
