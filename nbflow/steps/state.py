@@ -130,10 +130,17 @@ class DeltaHash(Step):
             ctx.warn(f"the state {state!r} was kept by the key {found.old_key}, so all rows count as new.")
         ctx.say(self._message(found, f"{state!r} of the flow {ctx.node.plan.name!r} in {ctx.home.path}"))
         self._claim(ctx, state, found.offer.id if found.offer else None)
+        if ctx.dry_run:
+            ctx.effects.decisions["unmarked"] = ctx.record.message
 
     def restore(self, ctx: StepContext) -> None:
-        assert ctx.frame.reuse is not None
-        state, offer_id = ctx.frame.reuse.decisions(ctx.node)["offer"]
+        if not ctx.dry_run and (found_then := ctx.effects.decisions.pop("unmarked", None)):
+            # A dry run left no marks. Later steps are reused, so the rows must still be the ones that it found.
+            self.run(ctx)
+            if ctx.record.message != found_then:
+                raise StepError("its state has changed since the dry run that is being resumed. Run the flow afresh.")
+            return
+        state, offer_id = ctx.effects.decisions["offer"]
         if locks := _reserve(ctx, state):
             locks.take(ctx.node.plan.name, state)
         self._claim(ctx, state, offer_id)

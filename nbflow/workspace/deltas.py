@@ -78,7 +78,7 @@ class Offer:
 
 @dataclass(frozen=True)
 class Comparison:
-    """``offer`` is None if nothing goes on or nothing was marked. ``old_key`` is set if the state had another key."""
+    """``offer`` is None if nothing goes on. ``old_key`` is set if the state had another key."""
 
     delta: Delta
     offer: Offer | None
@@ -100,7 +100,7 @@ def offer_changes(
 ) -> Comparison:
     """Compare ``table`` with a state, and durably mark the keys that are about to travel.
 
-    With ``locks=None`` it only looks: it takes no lock, leaves no mark and makes no offer.
+    With ``locks=None`` it only looks: it takes no lock and leaves no mark.
     """
     if locks:
         locks.take(flow, state)
@@ -123,24 +123,27 @@ def offer_changes(
     now = ledger_of(table, ordered, columns, label)
     delta = compare(now, saved, marks, key=ordered, deletions=deletions, label=label)
     delta = replace(delta, deleted=delta.deleted.iloc[:, [ordered.index(name) for name in key]])
-    if not locks or not (delta.passed.any() or len(delta.deleted) or old_key or len(marks)):
-        return Comparison(delta, None, found_state, old_key)
+    travels = bool(delta.passed.any() or len(delta.deleted))
+    offer = Offer(flow, state, uuid.uuid4().hex, ordered)
+    if last_offer and delta.marks.equals(marks):  # Either run can then still be resumed, and save.
+        offer = replace(offer, id=last_offer)
+    if locks and (travels or old_key or len(marks)):
+        with store.file.writing() as db:
+            locks.take_within(db, flow, state)
+            _mark(db, offer, delta.marks, afresh=bool(old_key))
+    return Comparison(delta, offer if travels else None, found_state, old_key)
 
-    # An offer that repeats the last one keeps its id, so that either run can still be resumed and save.
-    repeats = last_offer and delta.marks.equals(marks)
-    offer = Offer(flow, state, last_offer if last_offer and repeats else uuid.uuid4().hex, ordered)
-    with store.file.writing() as db:
-        locks.take_within(db, flow, state)
-        if old_key:
-            for stale in ("deltas", "ledgers"):
-                db.execute(f"DELETE FROM {stale} WHERE flow = ? AND name = ?", [flow, state])
-        _Ledgers(db, flow, state, len(key)).write("marks", delta.marks)
-        db.execute(
-            """INSERT INTO deltas (flow, name, key, offer, unsaved) VALUES (?, ?, ?, ?, ?)
-            ON CONFLICT (flow, name) DO UPDATE SET offer = excluded.offer, unsaved = excluded.unsaved""",
-            [flow, state, json.dumps(names), offer.id, len(delta.marks)],
-        )
-    return Comparison(delta, offer if delta.passed.any() or len(delta.deleted) else None, found_state, old_key)
+
+def _mark(db: Connection, offer: Offer, marks: pd.DataFrame, *, afresh: bool) -> None:
+    if afresh:
+        for table in ("deltas", "ledgers"):
+            db.execute(f"DELETE FROM {table} WHERE flow = ? AND name = ?", [offer.flow, offer.state])
+    _Ledgers(db, offer.flow, offer.state, len(offer.key)).write("marks", marks)
+    db.execute(
+        """INSERT INTO deltas (flow, name, key, offer, unsaved) VALUES (?, ?, ?, ?, ?)
+        ON CONFLICT (flow, name) DO UPDATE SET offer = excluded.offer, unsaved = excluded.unsaved""",
+        [offer.flow, offer.state, json.dumps([str(name) for name in offer.key]), offer.id, len(marks)],
+    )
 
 
 def _in_order(key: Sequence[Hashable]) -> tuple[Hashable, ...]:

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import nbflow as nf
+from nbflow.workspace.home import find_home
+from nbflow.workspace.state import StateStore
 
 ALL = [1, 2, 3]
 ROWS = pd.DataFrame({"id": ALL, "v": ["a", "b", "c"]})
@@ -91,7 +93,7 @@ NOT_SAVING = {
         send(after=["DeltaHash", nf.Edge("Log", when="false")], join="all_conditions"),
     ],
     "the save_after step fails": lambda: [delta(save_after="fail"), fail(on_error="continue")],
-    "a failure is caught before save_after": lambda: [delta(save_after="send"), nf.TryCatch(fail()), send()],
+    "a failure is caught inside save_after": lambda: [delta(save_after="TryCatch"), nf.TryCatch(fail())],
     "rejected rows have lost the key": lambda: [delta(), nf.Select("t", ["v"]), reject_two()],
     "rejected rows have another key": lambda: [
         delta(),
@@ -103,7 +105,7 @@ NOT_SAVING = {
 
 
 def late_failure():
-    return [nf.Wait(until=lambda: len(nf.Workspace().states()) > 0, every=0.01), nf.Wait(0.2), fail()]
+    return [nf.Wait(until=lambda: len(StateStore(find_home()).states()) > 0, every=0.01), nf.Wait(0.2), fail()]
 
 
 @pytest.mark.parametrize("case", SAVING)
@@ -129,7 +131,7 @@ def test_a_stop_with_nothing_to_send_draws_no_warning():
 
 def test_each_state_is_judged_by_its_own_descendants():
     run(nf.Parallel([delta(state="good"), send()], [delta(state="DeltaHash", into="u"), nf.TryCatch(fail())]))
-    assert dict(nf.Workspace().states()[["state", "keys"]].to_numpy()) == {"DeltaHash": 0, "good": 3}
+    assert dict(StateStore(find_home()).states()[["state", "keys"]].to_numpy()) == {"DeltaHash": 0, "good": 3}
 
 
 def test_a_called_flow_saves_with_its_caller():
@@ -174,7 +176,8 @@ def test_unsaved_keys_are_offered_again_even_when_the_source_goes_back(save_afte
 
 def test_a_dry_run_saves_nothing_and_leaves_no_mark():
     run(delta())
-    assert len(run([delta(save_after="send"), send()], ROWS.assign(v="z"), dry_run=True).output["t"]) == 3
+    trial = run([delta(save_after="send"), send()], ROWS.assign(v="z"), dry_run=True)
+    assert len(trial.output["t"]) == 3 and "'DeltaHash' was not saved" in " ".join(trial.warnings)
     assert offered() == []
 
 
@@ -218,6 +221,16 @@ def test_a_resumed_run_saves_what_the_first_left_unsaved(by_id):
     for _ in range(2):
         last = flow.run(resume=last.id if by_id else last, check=False)
     assert (last.ok, last["DeltaHash"].reused, offered(), since()) == (True, True, [2], 5)
+
+
+def test_a_dry_run_that_is_resumed_for_real_saves_only_the_rows_that_it_showed():
+    flow = nf.Flow("f", [delta(), nf.ToCsv("t", into="csv"), send(writes=True)])
+    assert flow.run(resume=run(flow, dry_run=True)).ok
+    assert offered() == []
+    trial = run(flow, dry_run=True)
+    run(flow, ROWS.assign(v="z"), save_state=False)
+    assert "changed since the dry run" in flow.run(resume=trial, check=False).error.message
+    assert offered() == ALL
 
 
 def test_a_resume_is_refused_once_another_run_has_saved():

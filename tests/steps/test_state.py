@@ -2,6 +2,8 @@ import pandas as pd
 import pytest
 
 import nbflow as nf
+from nbflow.workspace.home import find_home
+from nbflow.workspace.state import StateStore
 
 ROWS = [{"id": 1, "v": "a", "seen": 1}, {"id": 2, "v": "b", "seen": 1}, {"id": 3, "v": "c", "seen": 1}]
 
@@ -12,7 +14,11 @@ def run(steps, rows=ROWS, flow="f", **options):
 
 def ids(finished, name="t"):
     assert finished.ok, finished.error
-    return list(finished.output[name]["id"])
+    return list(pd.DataFrame(finished.output[name])["id"])
+
+
+def states():
+    return StateStore(find_home()).states()
 
 
 def delta(**settings):
@@ -73,7 +79,7 @@ def test_an_empty_list_is_a_table_from_which_all_was_deleted():
 @pytest.mark.parametrize(
     ("rows", "settings", "message"),
     [
-        ([*ROWS, {"v": "d"}], {}, "the key 'id' is missing in 1 row of 't': row 4 (id=nan, v='d'"),
+        ([*ROWS, {"v": "d"}], {}, "the key 'id' is missing in 1 row of 't': row 4 (id=<NA>, v='d'"),
         ([*ROWS, *ROWS[1:]], {}, "'t' has 2 repeated keys: id=2 (2 rows); id=3 (2 rows)."),
         (ROWS, {"key": "ID"}, "column 'ID' is not in 't'. Did you mean 'id'?"),
         (ROWS, {"columns": "sen"}, "Did you mean 'seen'?"),
@@ -83,7 +89,7 @@ def test_an_empty_list_is_a_table_from_which_all_was_deleted():
 )
 def test_bad_data_fails_the_step_and_stores_nothing(rows, settings, message):
     assert message in run(delta(**settings), rows).error.message
-    assert nf.Workspace().states().empty
+    assert states().empty
 
 
 def test_state_is_filed_by_flow_and_state_or_else_by_the_name_of_the_step():
@@ -98,7 +104,7 @@ def test_each_iteration_has_the_state_that_its_template_names():
 
     run(loop("EU"))
     assert ids(run(loop("EU", "US"))) == [1, 2, 3]
-    assert list(nf.Workspace().states().state) == ["t-EU", "t-US"]
+    assert list(states().state) == ["t-EU", "t-US"]
 
 
 def test_using_a_state_twice_in_a_run_is_an_error():
@@ -150,7 +156,7 @@ def test_a_reset_before_a_delta_sends_everything_and_one_after_it_is_not_undone(
     assert ids(run(delta())) == []
     steps = [delta(), nf.SetVariables({"since": 5}), nf.Manage("reset_state")]
     nf.Flow("f", steps, parameters={"since": nf.Parameter(0, remember=True)}).run(input={"t": [{"id": 9}]})
-    assert nf.Workspace().states().empty
+    assert states().empty
 
 
 def test_a_disabled_flow_does_not_run_until_it_is_enabled():

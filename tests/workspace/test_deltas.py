@@ -135,7 +135,7 @@ def test_no_value_is_stored(store):
 
 def test_only_looking_creates_nothing(store, tmp_path):
     found = deltas.offer_changes(store, "f", "s", rows([1]), key=["id"], locks=None)
-    assert (found.delta.new, found.offer, list(tmp_path.iterdir())) == (1, None, [])
+    assert (found.delta.new, list(tmp_path.iterdir())) == (1, [])
 
 
 def test_an_offer_is_not_saved_once_another_run_has_offered_something_else(store):
