@@ -111,11 +111,11 @@ def test_a_notebook_takes_and_gives_typed_values_under_other_names():
     assert statuses(record.notebook) == ["completed"] * 3
 
 
-def test_a_notebook_is_found_by_name_in_the_workspace_and_each_iteration_keeps_its_copy(tmp_path):
+def test_a_notebook_is_found_by_name_in_the_workspace_and_each_iteration_keeps_its_copy():
     for name in "ab":
         write_notebook(f"team/{name}.ipynb", f"x = '{name}' * n")
     call = nf.ExecuteIntegration("{{ item }}", {"n": 2}, outputs=["x"], name="call")
-    result = run(nf.ForEach(["a", "b", "a"], call, parallel=3, collect=["x"]), workspace=tmp_path / "team")
+    result = run(nf.ForEach(["a", "b", "a"], call, parallel=3, collect=["x"]), workspace="team")
     assert result.output["x"] == ["aa", "bb", "aa"]
     assert len({each["call"].notebook.read_text() for each in result["ForEach"].iterations}) == 3
 
