@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
 from urllib.parse import unquote
 
+from nbflow.engine.capture import running
 from nbflow.errors import ActionError, FlowError
 from nbflow.language.secrets import MASK, Secret, mask, protect
 
@@ -161,27 +162,30 @@ def hide_private(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def failure(message: str, cause: BaseException) -> ActionError:
-    """The error to raise, ``from None``, for a library's ``cause``, which it keeps as ``cause``.
+    """The error to raise, ``from None``, for a library's ``cause``, which it keeps as its ``__context__``.
 
     A traceback would print a chained exception as it is, with any secret that a server has echoed.
     """
     error = ActionError(mask(message))
-    error.cause = cause  # type: ignore[attr-defined]
+    error.__context__ = cause
     return error
 
 
 def stop_if_cancelled() -> None:
     """Raise if the step that made this call has timed out or been cancelled."""
+    if (ctx := running.get()) is not None:
+        ctx.check()
 
 
 def in_dry_run() -> bool:
     """Whether this call is made by a step of a dry run."""
-    return False
+    return (ctx := running.get()) is not None and ctx.dry_run
 
 
 def on_cancel(interrupt: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
     """Call ``interrupt``, from another thread, if the calling step times out or is cancelled during the block."""
-    return contextlib.nullcontext()
+    ctx = running.get()
+    return contextlib.nullcontext() if ctx is None else ctx.on_cancel(interrupt)
 
 
 def check_timeout(owner: str, timeout: object) -> None:

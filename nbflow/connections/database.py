@@ -12,9 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nbflow.connections.base import Connection, action, check_timeout, failure, hide_password, in_dry_run
+from nbflow.connections.base import (
+    Connection,
+    action,
+    check_timeout,
+    failure,
+    hide_password,
+    in_dry_run,
+    stop_if_cancelled,
+)
 from nbflow.errors import ActionError, FlowError, NbflowError, require, suggest
 from nbflow.language.secrets import MASK, Secret, mask, protect, reveal
+from nbflow.tables.frames import as_table
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -139,7 +148,7 @@ class Database(Connection):
     def load_rows(self, table: Table, target: str, mode: str, key: Key, *, set_aside: bool) -> Loaded:
         """As ``load``, with a fuller report. With ``set_aside``, rows that are refused do not stop the others."""
         columns = check_load(mode, key)
-        rows = as_table(table)
+        rows = as_table(table, "table")
         with self, self._transaction(f"cannot load {target!r}", writes=True) as connection:
             from nbflow.connections.sql.loading import load
 
@@ -167,6 +176,7 @@ class Database(Connection):
             except NbflowError:
                 raise
             except Exception as error:
+                stop_if_cancelled()
                 raise failure(f"{stage}: {engines.explain(error, read_only)}", error) from None
 
     def _open_engine(self) -> sa.Engine:
@@ -194,15 +204,6 @@ def check_load(mode: str, key: Key) -> list[str]:
     if mode == "upsert" and not columns:
         raise FlowError('mode "upsert" needs the column that identifies a row, as in key="id".')
     return [str(column) for column in columns]
-
-
-def as_table(table: Table) -> pd.DataFrame:
-    if isinstance(table, pd.DataFrame):
-        return table
-    if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
-        # As objects, so that a gap does not turn whole numbers into floats.
-        return pd.DataFrame([dict(row) for row in table], dtype=object)
-    raise ActionError(f"load takes a table or a list of dicts, not {type(table).__name__}.")
 
 
 def _not_a_url(given: object) -> FlowError:

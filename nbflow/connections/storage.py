@@ -26,6 +26,7 @@ from nbflow.connections.base import (
 )
 from nbflow.connections.filesystems.paths import UNFINISHED, inside
 from nbflow.connections.filesystems.site import SERVER_OPTIONS, Site, open_site, scheme_of
+from nbflow.engine.capture import running
 from nbflow.errors import ActionError, FlowError, NbflowError, suggest
 from nbflow.language.secrets import Secret, mask, reveal
 
@@ -252,7 +253,13 @@ def _as_bytes(data: object, path: Path) -> bytes:
     if isinstance(data, pd.DataFrame):
         from nbflow.tables.writing import table_bytes
 
-        return table_bytes(data, os.fspath(path)).data
+        written = table_bytes(data, os.fspath(path))
+        if (ctx := running.get()) is not None:
+            for note in written.notes:
+                ctx.log(note)
+            for warning in written.warnings:
+                ctx.warn(warning)
+        return written.data
     raise ActionError(f"upload takes text, bytes or a table, not {type(data).__name__}.")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import sqlite3
 import ssl
 import threading
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from nbflow.errors import ActionError, require
 from nbflow.language.secrets import protect
 
 _THIS_MACHINE = ("", "localhost", "127.0.0.1", "::1")
+_SQLITE_STEPS_BETWEEN_CHECKS = 500_000
 
 
 def make_engine(address: str | sa.URL, password: str | None, timeout: float) -> sa.Engine:
@@ -100,13 +102,10 @@ def transaction(connection: sa.Connection, *, writes: bool, read_only: bool = Fa
     sqlite = connection.dialect.name == "sqlite"
     if not sqlite and getattr(driver, "autocommit", False) is True:
         connection.execution_options(isolation_level="READ COMMITTED")
-    interrupt = next(
-        filter(None, (getattr(driver, name, None) for name in ("interrupt", "cancel_safe", "cancel"))), None
-    )
     stop_if_cancelled()
     try:
         connection.begin()
-        with on_cancel(interrupt) if interrupt else contextlib.nullcontext():
+        with _interruptible(driver):
             if sqlite and not driver.in_transaction:
                 # sqlite3 would begin only at the first INSERT, leaving CREATE TABLE outside. A writer takes the
                 # lock now, because SQLite does not wait for one that a reader asks for later.
@@ -127,6 +126,28 @@ def transaction(connection: sa.Connection, *, writes: bool, read_only: bool = Fa
         except Exception:
             connection.invalidate()
         raise
+
+
+@contextlib.contextmanager
+def _interruptible(driver: Any) -> Iterator[None]:
+    if not isinstance(driver, sqlite3.Connection):
+        cancel = getattr(driver, "cancel_safe", None) or getattr(driver, "cancel", None)
+        with on_cancel(cancel) if cancel else contextlib.nullcontext():
+            yield
+        return
+    # SQLite runs inside this thread, and only a call back into Python lets a kernel interrupt be noticed.
+    driver.set_progress_handler(stop_if_cancelled, _SQLITE_STEPS_BETWEEN_CHECKS)
+    try:
+        yield
+    except sa.exc.OperationalError as error:
+        # sqlite3 drops whatever the handler raised, and ends the statement with this code.
+        if getattr(error.orig, "sqlite_errorcode", None) != sqlite3.SQLITE_INTERRUPT:
+            raise
+        stop_if_cancelled()
+        raise KeyboardInterrupt from None
+    finally:
+        with contextlib.suppress(sqlite3.ProgrammingError):  # It has been closed.
+            driver.set_progress_handler(None, 0)
 
 
 @contextlib.contextmanager

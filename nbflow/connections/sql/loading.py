@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,10 +16,11 @@ from nbflow.connections.sql.targets import Target, find_target
 from nbflow.connections.sql.values import column_for_driver
 from nbflow.connections.sql.writers import Rows, Write, writer
 from nbflow.errors import DataError, suggest
+from nbflow.tables.frames import show_row
 
 # Rows become Python objects this many at a time, which bounds the memory that a load takes.
 _BLOCK_ROWS = 50_000
-_LONGEST_SHOWN = 60
+_SAVEPOINT = "nbflow_batch"
 # SQLSTATE: bad data, a broken constraint, a view's CHECK OPTION, a trigger's RAISE.
 _ROW_STATES = ("22", "23", "44", "P0001")
 
@@ -60,13 +60,13 @@ def load(
             raise DataError(f"{name!r} needs the column {needed[0]!r}, which the table does not have. Add it.")
         if not set_aside:
             raise DataError(
-                f"{name!r} cannot take {_shown(table, position)}: {why} "
+                f"{name!r} cannot take {show_row(table, position)}: {why} "
                 "Nothing was loaded. Mend the row, or set such rows aside with Load's errors_into."
             )
         refused[position] = why
     if mode == "replace" and refused and len(refused) == len(table):
         raise DataError(
-            f"{name!r} refused every row, so it keeps its old ones. The first is {_shown(table, 0)}: {refused[0]}"
+            f"{name!r} refused every row, so it keeps its old ones. The first is {show_row(table, 0)}: {refused[0]}"
         )
     return Loaded(len(table) - len(refused), dict(sorted(refused.items())), target.created)
 
@@ -119,25 +119,27 @@ def _bad_keys(table: pd.DataFrame, key: list[str]) -> dict[int, str]:
 
 def _sift(connection: sa.Connection, write: Write, rows: Rows) -> Iterator[tuple[int, str]]:
     """Write in batches that halve after a refusal and double after a success, down to the single rows refused."""
+    dialect = connection.dialect
     start, size = 0, len(rows)
     while start < len(rows):
         stop_if_cancelled()
         batch = rows[start : start + size]
-        savepoint = connection.begin_nested()
+        dialect.do_savepoint(connection, _SAVEPOINT)
         try:
             write(batch)
         except Exception as error:
             if not _is_about_a_row(error):
                 raise
-            savepoint.rollback()
+            dialect.do_rollback_to_savepoint(connection, _SAVEPOINT)
             if len(batch) == 1:
                 yield start, cause_of(error)
                 start += 1
             size = max(len(batch) // 2, 1)
         else:
-            savepoint.commit()
             start += len(batch)
             size *= 2
+        # begin_nested() would not release one that it had rolled back to, and a pile of them slows every statement.
+        dialect.do_release_savepoint(connection, _SAVEPOINT)
 
 
 def _is_about_a_row(error: Exception) -> bool:
@@ -151,13 +153,3 @@ def _is_about_a_row(error: Exception) -> bool:
 
 def _blames(why: str, column: str) -> bool:
     return f'null value in column "{column}"' in why or (why.startswith("NOT NULL") and why.endswith(f".{column}."))
-
-
-def _shown(table: pd.DataFrame, position: int) -> str:
-    cells = (f"{name}={_short(table[name].iloc[position])}" for name in table.columns)
-    return f"row {position + 1:,} ({', '.join(cells)})"
-
-
-def _short(value: Any) -> str:
-    text = repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"

@@ -153,6 +153,8 @@ def _plain_column(column: pd.Series) -> list[Any]:
         column = column.astype("str").astype("float64")
     if kind in "iufb" or isinstance(column.dtype, pd.StringDtype):
         return list(column.to_numpy(dtype=object, na_value=None))
+    if isinstance(column.dtype, pd.DatetimeTZDtype):
+        return [moment and moment.replace(tzinfo=UTC) for moment in _plain_column(column.dt.tz_convert(None))]
     if isinstance(column.dtype, np.dtype) and kind == "M":
         return list(column.to_numpy().astype("datetime64[us]").tolist())
     return [plain(value) for value in column]

@@ -14,6 +14,10 @@ from nbflow.connections.sql.targets import Target
 Rows = Sequence[tuple[Any, ...]]
 Write = Callable[[Rows], None]
 
+# Statistics do not see a transaction's own rows. Taking the target for empty, PostgreSQL would choose to read all of
+# it for each row. This leaves it hash joins, whose time is in proportion to their input.
+_BARRED_PLANS = ("enable_nestloop", "enable_mergejoin", "enable_seqscan", "enable_bitmapscan", "jit")
+
 
 def writer(connection: sa.Connection, target: Target, upsert: bool) -> contextlib.AbstractContextManager[Write]:
     """The fastest way that this target allows. Neither way of upserting needs a unique constraint."""
@@ -43,7 +47,8 @@ def _portable(connection: sa.Connection, target: Target, upsert: bool) -> Iterat
         for statement in statements:
             connection.execute(statement, values)
 
-    if not upsert or connection.dialect.name != "sqlite" or _key_is_indexed(connection, target):
+    searched = upsert and connection.dialect.name == "sqlite"
+    if not searched or _first_indexed(connection, target) or _is_view(connection, target):
         yield write
         return
     # With no index, SQLite would read the whole table for each row.
@@ -55,13 +60,23 @@ def _portable(connection: sa.Connection, target: Target, upsert: bool) -> Iterat
     index.drop(connection)
 
 
-def _key_is_indexed(connection: sa.Connection, target: Target) -> bool:
+def _is_view(connection: sa.Connection, target: Target) -> bool:
+    return target.name in sa.inspect(connection).get_view_names(target.schema)
+
+
+def _first_indexed(connection: sa.Connection, target: Target) -> str | None:
+    """The first column of an index on the key, if there is one."""
     inspector = sa.inspect(connection)
-    if target.name in inspector.get_view_names(target.schema):
-        return True  # Its tables' indexes are all that it can have.
-    covered = [inspector.get_pk_constraint(target.name, target.schema)["constrained_columns"]]
+    covered: list[Sequence[str | None]] = [
+        inspector.get_pk_constraint(target.name, target.schema)["constrained_columns"]
+    ]
     covered += [each["column_names"] for each in inspector.get_unique_constraints(target.name, target.schema)]
-    return any(set(columns) == set(target.key) for columns in covered)
+    if connection.dialect.name == "postgresql":
+        indexes = inspector.get_indexes(target.name, target.schema)
+        covered += [
+            each["column_names"] for each in indexes if not each.get("dialect_options", {}).get("postgresql_where")
+        ]
+    return next((columns[0] for columns in covered if set(columns) == set(target.key)), None)
 
 
 @contextlib.contextmanager
@@ -75,6 +90,7 @@ def _postgres(connection: sa.Connection, target: Target, upsert: bool) -> Iterat
     parts = {
         "target": sql.Identifier(*filter(None, (target.schema, target.name))),
         "staged": sql.Identifier("pg_temp", _unique_name()),
+        "number": sql.Identifier(_unique_name()),
         "columns": listed("{}", list(target.columns)),
         "key": listed("{}", target.key),
         "same_key": listed("old.{0} = new.{0}", target.key, " AND "),
@@ -99,20 +115,30 @@ def _postgres(connection: sa.Connection, target: Target, upsert: bool) -> Iterat
             return
 
         run("CREATE TEMPORARY TABLE {staged} ON COMMIT DROP AS SELECT {columns} FROM {target} WITH NO DATA")
+        # Each batch is the rows numbered after the last one's. Emptying the table in between is far slower.
+        run("ALTER TABLE {staged} ADD {number} bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY")
         if upsert:
             # Keys that differ in the table can be equal in the database, as "7" and "07" are in an integer column.
             run("ALTER TABLE {staged} ADD UNIQUE ({key})")
+            run("; ".join(f"SET LOCAL {setting} = off" for setting in _BARRED_PLANS))
+        if first := _first_indexed(connection, target) if upsert else None:
+            parts["first"] = sql.Identifier(first)
+        last = 0
 
         def write(rows: Rows) -> None:
+            nonlocal last
             copy(rows, "staged")
-            if upsert and others:
-                run("UPDATE {target} AS old SET {changes} FROM {staged} AS new WHERE {same_key}")
-            absent = " WHERE NOT EXISTS (SELECT FROM {target} AS old WHERE {same_key})" if upsert else ""
-            run(
-                "INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {staged} AS new"
-                + absent
+            batch = f"(SELECT * FROM {{staged}} WHERE {{number}} > {last:d}) AS new"
+            # The second condition lets the index pick out the target's rows, so a small batch costs little.
+            matches = "{same_key}" + (
+                f" AND old.{{first}} = ANY(ARRAY(SELECT {{first}} FROM {batch}))" if first else ""
             )
-            run("TRUNCATE {staged}")
+            if upsert and others:
+                run("UPDATE {target} AS old SET {changes} FROM " + batch + " WHERE " + matches)
+            absent = " WHERE NOT EXISTS (SELECT FROM {target} AS old WHERE " + matches + ")" if upsert else ""
+            run("INSERT INTO {target} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM " + batch + absent)
+            run("SELECT max({number}) FROM {staged}")
+            last = cursor.fetchone()[0]
 
         yield write
 

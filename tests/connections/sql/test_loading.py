@@ -69,7 +69,7 @@ def test_upsert_needs_no_unique_constraint_and_leaves_none(db):
 
 def test_upsert_never_guesses_between_repeated_keys_or_invents_a_missing_one(stock):
     table = {"id": [1, 3, None, 1], "n": [11, 30, 40, 12]}
-    with pytest.raises(DataError, match=r"row 1 \(id=1\.0, n=11\): its key \('id'\) is repeated"):
+    with pytest.raises(DataError, match=r"row 1 \(id=1(\.0)?, n=11\): its key \('id'\) is repeated"):
         stock.load(pd.DataFrame(table), "stock", "upsert", "id")
     assert held(stock) == OLD
     loaded = sift(stock, table, "upsert")
@@ -110,6 +110,18 @@ def test_refused_rows_are_found_in_every_block_of_a_long_table(sqlite):
     ids[55_000] = 3
     assert list(sift(sqlite, {"id": ids}, target="t").refused) == [55_000]
     assert rows(sqlite, "SELECT count(*) FROM t") == [(59_999,)]
+
+
+@pytest.mark.parametrize("constraint", ["PRIMARY KEY", ""])
+def test_postgres_upserts_into_a_table_that_its_statistics_call_empty(pg, constraint):
+    pg.execute(
+        f"CREATE TABLE t (id INTEGER {constraint}, n INTEGER); INSERT INTO t VALUES (0); DELETE FROM t; ANALYZE t"
+    )
+    pg.execute("INSERT INTO t SELECT generate_series(1, 50000)")
+    # Reading the table once for each row would take minutes.
+    impatient = Database(f"{pg.url}?options=-cstatement_timeout%3D20s")
+    impatient.load(pd.DataFrame({"id": range(25_001, 75_001), "n": 1}), "t", "upsert", "id")
+    assert rows(pg, "SELECT count(*), count(n) AS updated FROM t") == [(75_000, 50_000)]
 
 
 def test_values_that_cannot_be_sent_are_bad_rows(stock):
