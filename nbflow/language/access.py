@@ -136,7 +136,8 @@ def call_method(environment: Environment, owner: Any, name: str, /, *args: Any, 
         if name == "format":
             return Formatter(environment).vformat(owner, args, kwargs)
         if name == "join":
-            return join(*args, owner)
+            (values,) = args
+            return join(values, owner)
         _allow_for(owner, name, args)
     result = getattr(owner, name)(*args, **kwargs)
     return list(result) if isinstance(owner, Mapping) and name != "get" else view(result)
@@ -151,7 +152,7 @@ def _allow_for(text: str, method: str, args: tuple[Any, ...]) -> None:
         budget.spend(len(text))
 
 
-def join(values: Any, separator: Any = "") -> str:
+def join(values: Any, separator: Any) -> str:
     """The values that are not missing, as one text."""
     separator = to_text(separator)
     parts, size = [], 0
@@ -160,4 +161,4 @@ def join(values: Any, separator: Any = "") -> str:
             parts.append(to_text(value))
             size += len(parts[-1]) + len(separator)
     budget.make(size)
-    return separator.join(parts)
+    return str.join(separator, parts)

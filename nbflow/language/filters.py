@@ -15,7 +15,8 @@ from enum import Enum
 from typing import Any
 
 from jinja2 import Undefined
-from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
+from jinja2.filters import FILTERS as DEFAULT_FILTERS
+from jinja2.tests import TESTS as DEFAULT_TESTS
 
 from nbflow.errors import ExpressionError
 from nbflow.language import access, dates
@@ -100,7 +101,7 @@ def jsonable(value: Any) -> Any:
         return [jsonable(item) for item in value]
     if dataclasses.is_dataclass(value) and not hasattr(value, "template_fields"):
         return {field.name: jsonable(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    if type(value).__str__ is object.__str__:
+    if not any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         raise ExpressionError(f"JSON has no way to write {describe(value)}. Turn it into text, a list or a dict first.")
     return str(value)
 
@@ -172,7 +173,7 @@ def _join(values: Iterable[Any], d: Any = "", attribute: str | int | None = None
 def _replace(text: Any, old: Any, new: Any, count: int | None = None) -> str:
     text, old, new = to_text(text), to_text(old), to_text(new)
     budget.make(len(text) + text.count(old) * len(new))
-    return text.replace(old, new, -1 if count is None else count)
+    return str.replace(text, old, new, -1 if count is None else count)
 
 
 def _round(value: Any, precision: int = 0, method: str = "common") -> Any:

@@ -109,7 +109,7 @@ _INTERNAL: dict[str, Callable[..., Any]] = {
     "@share": pass_context(lambda context, key, value=None: context.parent[SHARED].setdefault(key, value)),
 }
 
-ENVIRONMENT = _Sandbox(
+ENVIRONMENT: Any = _Sandbox(
     undefined=Unknown,
     optimized=False,
     keep_trailing_newline=True,

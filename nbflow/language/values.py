@@ -7,7 +7,7 @@ import datetime as dt
 from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,7 @@ def cells(column: pd.Series[Any]) -> list[Any]:
         found = iter(cells(pd.Series(column.cat.categories.take(codes[codes >= 0]))))
         return [None if code < 0 else next(found) for code in codes.tolist()]
     if isinstance(column.dtype, pd.StringDtype):
-        return list(column.to_numpy(dtype=object, na_value=None))
+        return list(cast(Any, column).to_numpy(dtype=object, na_value=None))
     values = column.tolist()
     if column.dtype.kind in "iub" and not column.hasnans and isinstance(column.dtype, np.dtype):
         return values

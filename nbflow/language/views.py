@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ class Unknown(StrictUndefined):
     __slots__ = ("_known", "_what")
 
     def __init__(self, hint: str | None = None, obj: Any = None, name: Any = None, exc: Any = None) -> None:
-        super().__init__(hint, name=name, exc=ExpressionError)
+        super().__init__(hint, name=name, exc=cast(Any, ExpressionError))
         self._what = "there is no variable"
         self._known: Iterable[object] = ()
 

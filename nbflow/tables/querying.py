@@ -43,14 +43,15 @@ def query_tables(
     with duckdb.connect(config=_CLOSED) as database, on_cancel(database.interrupt):
         try:
             statements = database.extract_statements(query)
-            if not statements or statements[-1].type != duckdb.StatementType.SELECT:
+            # A PIVOT is a MULTI: one statement finds its columns, and another selects them.
+            if not statements or statements[-1].type.name not in ("SELECT", "MULTI"):
                 raise DataError("the query must give a table, as SELECT does. It cannot change the pipeline's tables.")
             values = _bound(parameters, statements[-1].named_parameters)
             while True:
                 _set_zone(database, used)
                 database.begin()
                 try:
-                    return _to_frame(pa.table(database.execute(query, values).arrow()), used)
+                    return _to_frame(database.sql(query, params=values or None).to_arrow_table(), used)
                 except duckdb.CatalogException as error:
                     if not (unknown := _UNKNOWN_TABLE.search(str(error))):
                         raise
@@ -100,6 +101,8 @@ def _to_arrow(frame: pd.DataFrame, name: str, warn: Callable[[str], None]) -> An
         raise DataError(f"{name!r} has no columns, so SQL cannot read it.")
     arrays = {}
     for label, column in frame.items():
+        if isinstance(column.dtype, pd.PeriodDtype):  # Arrow would give the number that pandas stores.
+            column = column.astype("str")
         try:
             array = pa.array(column, from_pandas=True)
         except (pa.ArrowException, OverflowError):
@@ -133,12 +136,12 @@ def _to_series(array: Any, keep_decimals: bool) -> pd.Series[Any]:
         return column_of([None if value is None else _duration(*value) for value in array.to_pylist()])
     if pa.types.is_nested(kind):
         return pd.Series(array.to_pylist(), dtype=object)
-    column: pd.Series[Any]
+
     if array.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         column = array.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
     else:
         column = array.to_pandas()
-    return column.copy()  # Arrow's memory is read-only.
+    return pd.Series(column, copy=True)  # Arrow's memory is read-only.
 
 
 def _duration(months: int, days: int, nanoseconds: int) -> Any:
@@ -152,7 +155,8 @@ def _as_it_was(column: pd.Series[Any], source: pd.Series[Any] | None) -> pd.Seri
     if source is None or source.dtype == column.dtype or source.dtype == np.dtype(object):
         return column
     if isinstance(source.dtype, pd.CategoricalDtype):
-        return column.astype(source.dtype) if column.dropna().isin(source.cat.categories).all() else column
+        known = column.dropna().isin(source.cat.categories).all()
+        return pd.Series(column, dtype=source.dtype) if known else column
     if source.dtype.kind == column.dtype.kind:
         with contextlib.suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
             if (restored := column.astype(source.dtype)).astype(column.dtype).equals(column):

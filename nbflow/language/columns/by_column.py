@@ -23,7 +23,11 @@ from nbflow.language.program import Program, member_of
 from nbflow.language.sandbox import ENVIRONMENT
 from nbflow.language.views import Unknown, export, to_text
 
-_OPERATIONS = {Numbers: numbers.OPERATIONS, Texts: texts.OPERATIONS, Times: times.OPERATIONS}
+_OPERATIONS: dict[type, dict[str, Callable[..., Any]]] = {
+    Numbers: numbers.OPERATIONS,
+    Texts: texts.OPERATIONS,
+    Times: times.OPERATIONS,
+}
 # With up to this many distinct values, it is quicker to treat each in Python than to spread them over the rows.
 _FEW = 1_000
 
@@ -151,7 +155,7 @@ class ByColumn:
                 return (
                     texts.from_numbers(value) if isinstance(value, Numbers) else value if type(value) is Texts else None
                 )
-            case ["is none", value]:
+            case ["is none", Vector() as value]:
                 return Numbers(value.missing())
             case ["is defined" | "is undefined", Numbers() | Texts() | Times()]:
                 return name == "is defined"
@@ -223,7 +227,7 @@ class ByColumn:
         if isinstance(value, Numbers):
             return np.asarray((value.data != 0) & ~value.missing())
         if isinstance(value, Texts):
-            return texts.compare(value, "ne", "")
+            return np.asarray(texts.compare(value, "ne", ""))
         result = self._each(bool, value)
         return np.array(result.values, dtype=bool)[result.codes] if isinstance(result, Coded) else bool(result)
 
@@ -260,7 +264,7 @@ class ByColumn:
             self._doubt(True if codes is None else np.isin(codes, failed))
         return results[0] if codes is None else Coded(codes, results)
 
-    def _spread(self, value: Any) -> Any:
+    def _spread(self, value: Any) -> Vector:
         return value if isinstance(value, Vector) else Coded(np.zeros(len(self._frame), dtype=np.intp), [value])
 
 
@@ -285,7 +289,7 @@ def _attempt(operation: Callable[..., Any], *args: Any) -> Any:
 
 
 @functools.cache
-def _function(name: str) -> Callable[..., Any]:
+def _function(name: str) -> Any:
     """The function behind a filter, a test or a call, as Jinja would call it."""
     context = ENVIRONMENT.from_string("").new_context()
     if name == "@call":

@@ -121,7 +121,7 @@ class Numbers(Vector):
 
     def missing(self) -> Mask:
         if self.kind == "f":
-            return np.isnan(self.data)
+            return np.asarray(np.isnan(self.data))
         return np.zeros(len(self.data), dtype=bool) if self.gaps is None else self.gaps
 
     def coded(self) -> Coded:
