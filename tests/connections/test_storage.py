@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from nbflow.connections.storage import Storage
 from nbflow.errors import ActionError, FlowError, StepError
 from nbflow.language.secrets import mask, secret
 from tests.support.file_servers import ftp_server, s3_server, sftp_server
+from tests.support.system import need
 
 SERVERS = {
     "ftp": ftp_server,
@@ -183,6 +185,19 @@ def test_replacing_a_file_keeps_its_permissions_and_the_links_to_it():
     assert Path("private.csv").read_text() == "new"
     assert Path("private.csv").stat().st_mode & 0o777 == 0o600
     assert names(Storage(".")) == ["link.csv", "private.csv"]
+
+
+def test_a_file_moves_to_a_folder_on_another_disk():
+    need(os.path.isdir("/dev/shm") and os.stat("/dev/shm").st_dev != os.stat(".").st_dev, "a second disk at /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        Path("done").symlink_to(elsewhere)
+        Path("a.csv").write_text("1")
+        Storage(".").move("a.csv", "done/")
+        assert (os.listdir(elsewhere), Path("done/a.csv").read_text(), Path("a.csv").exists()) == (
+            ["a.csv"],
+            "1",
+            False,
+        )
 
 
 def test_a_pipe_is_not_replaced():
