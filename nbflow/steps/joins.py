@@ -92,7 +92,7 @@ class Lookup(TableStep):
             result[here] = take_with_gaps(other[there], matches).set_axis(result.index)
         ctx.put(ctx.compiled["into"], result)
         unmatched = int((matches == NO_MATCH).sum())
-        ctx.say(outcome(len(result), rows) + (f", {unmatched:,} with no match" if unmatched else ""))
+        ctx.say(outcome(len(result), rows) + (f" {unmatched:,} had no match." if unmatched else ""))
 
 
 class _Parameters(settings.Template):
@@ -138,4 +138,4 @@ class Sql(Step):
         finally:
             ctx.check()
         ctx.put(self.into, result)
-        ctx.say(plural(len(result), "row"))
+        ctx.say(f"Gave {plural(len(result), 'row')}.")

@@ -60,7 +60,7 @@ def keep(frame: pd.DataFrame, mask: Mask) -> pd.DataFrame:
 
 def outcome(good: int, rows: Rows) -> str:
     bad = len(rows.frame) - good
-    return plural(good, "row") + (f", {bad:,} rejected" if bad else "")
+    return f"Passed on {plural(good, 'row')}{f' and rejected {bad:,}' if bad else ''}."
 
 
 def _place(rows: Rows, position: int) -> str:
@@ -195,7 +195,7 @@ class Filter(TableStep):
         _reasons(rows, errors)
         result = keep(rows.frame, answers)
         ctx.put(ctx.compiled["into"], result)
-        ctx.say(f"kept {len(result):,} of {plural(len(rows.frame), 'row')}")
+        ctx.say(f"Kept {len(result):,} of {plural(len(rows.frame), 'row')}.")
 
 
 class _Named(settings.Conditions):
@@ -248,13 +248,14 @@ class Split(TableStep):
             answers, errors = rows.answers(condition, only=left)
             _reasons(rows, errors, f"case {name!r}")
             ctx.put(name, keep(rows.frame, answers))
-            counts.append(f"{name}: {answers.sum():,}")
+            counts.append(f"{answers.sum():,} to {name!r}")
             left = left & ~answers
         if self.otherwise is not None:
             ctx.put(self.otherwise, keep(rows.frame, left))
-        if self.otherwise is not None or left.any():
-            counts.append(f"{self.otherwise or 'no case'}: {left.sum():,}")
-        ctx.say(", ".join(counts))
+            counts.append(f"{left.sum():,} to {self.otherwise!r}")
+        elif left.any():
+            counts.append(f"{left.sum():,} in no case")
+        ctx.say(f"Split {plural(len(rows.frame), 'row')}: {', '.join(counts)}.")
 
 
 class Check(TableStep):
@@ -313,4 +314,4 @@ class RowCount(TableStep):
     def run(self, ctx: StepContext) -> None:
         count = len(ctx.table())
         ctx.assign({self.variable: count})
-        ctx.say(plural(count, "row"))
+        ctx.say(f"Counted {plural(count, 'row')}.")

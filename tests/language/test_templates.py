@@ -137,6 +137,7 @@ def test_escaping_treats_inserted_values_and_not_the_templates_own_text():
         ("'abc' | int", "not a number"),
         ("'03/04/2024' | to_date", "format"),
         ("'a' + 1", "Join text with ~"),
+        ("error | tojson", "no way to write"),
     ],
 )
 def test_a_fault_at_run_time_says_why(expression, words):

@@ -115,6 +115,6 @@ def test_a_time_out_stops_the_query():
 
 def test_sql_sees_periods_and_mixed_values_as_text():
     table = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M"), "mixed": [1, "a"]})
-    result = run(nf.Sql("FROM t", "out"), t=table)
-    assert result.output["out"].to_dict("list") == {"month": ["2024-01", "2024-02"], "mixed": ["1", "a"]}
+    result = run(nf.Sql("SELECT month AS m, mixed FROM t", "out"), t=table)
+    assert result.output["out"].to_dict("list") == {"m": ["2024-01", "2024-02"], "mixed": ["1", "a"]}
     assert "'mixed'" in result.warnings[0]

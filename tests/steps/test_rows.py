@@ -93,7 +93,7 @@ def test_split_gives_each_row_to_its_first_case_and_asks_it_no_more():
     cases = {"zero": "this.n == 0", "big": "8 / this.n > 2", "none": False}
     output = run(nf.Split("t", cases, otherwise="rest")).output
     assert [output[name].id.tolist() for name in ("zero", "big", "none", "rest")] == [[2], [1], [], [3]]
-    assert "no case: 1" in run(nf.Split("t", cases))["Split"].message
+    assert "1 in no case" in run(nf.Split("t", cases))["Split"].message
 
 
 def test_check_counts_any_comparison_with_a_missing_value_as_broken():

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import nodes
+from jinja2 import Undefined, nodes
 
 from nbflow.language import access, operators
 from nbflow.language.columns import comparisons, numbers, texts, times
@@ -21,7 +21,7 @@ from nbflow.language.columns.vectors import Coded, Mask, Numbers, Pieces, Texts,
 from nbflow.language.limits import budget, check_column
 from nbflow.language.program import Program, member_of
 from nbflow.language.sandbox import ENVIRONMENT
-from nbflow.language.views import Unknown, export, to_text
+from nbflow.language.views import Unknown, export
 
 _OPERATIONS: dict[type, dict[str, Callable[..., Any]]] = {
     Numbers: numbers.OPERATIONS,
@@ -55,7 +55,7 @@ class ByColumn:
     def answers(self, program: Program, strict: bool) -> Mask:
         result = self._run(program, strict)
         if not isinstance(result, Numbers) or result.kind != "b":
-            result = self._spread(self._each(lambda value: value if type(value) is bool else None, result)).typed()
+            result = _typed(self._spread(self._each(lambda value: value if type(value) is bool else None, result)))
         if not isinstance(result, Numbers):
             raise Unsupported
         if result.gaps is not None:
@@ -137,6 +137,8 @@ class ByColumn:
 
     def _operate(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """The result of a NumPy or Arrow operation, or None if there is none for these operands."""
+        if any(isinstance(each, Undefined) for each in (*args, *kwargs.values())):
+            return None
         match [name, *args] if not kwargs else None:
             case ["@calculate", left, symbol, right]:
                 return (
@@ -187,10 +189,12 @@ class ByColumn:
         return result or self._each(operators.concatenate, *parts)
 
     def _concatenate(self, parts: list[Any]) -> Texts | None:
-        written = [_typed(part) for part in parts]
-        written = [(texts.from_numbers(part) if isinstance(part, Numbers) else None) or part for part in written]
-        written = [part if isinstance(part, Texts) else _typed(self._each(_exact_text, part)) for part in written]
-        return texts.concatenate(written, len(self._frame), skip_missing=True)
+        return texts.concatenate([self._text(_typed(part)) for part in parts], len(self._frame), skip_missing=True)
+
+    def _text(self, value: Any) -> Any:
+        if isinstance(value, Numbers) and (written := texts.from_numbers(value)) is not None:
+            return written
+        return value if isinstance(value, Texts) else _typed(self._each(operators.concatenate, value))
 
     def _branch(self, cases: list[nodes.If], otherwise: list[nodes.Node]) -> Any:
         if not cases:
@@ -266,10 +270,6 @@ class ByColumn:
 
     def _spread(self, value: Any) -> Vector:
         return value if isinstance(value, Vector) else Coded(np.zeros(len(self._frame), dtype=np.intp), [value])
-
-
-def _exact_text(value: Any) -> str:
-    return "".join([to_text(value), ""])
 
 
 def _typed(value: Any) -> Any:

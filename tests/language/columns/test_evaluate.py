@@ -60,3 +60,8 @@ def test_a_loop_in_a_row_template_starts_afresh_in_each_row():
 def test_a_column_past_the_limit_is_refused(template):
     with pytest.raises(ExpressionError, match="limit"):
         rows().values(compile_value(template))
+
+
+def test_an_unknown_name_in_a_branch_fails_only_the_rows_that_reach_it():
+    value = compile_value("{{ this.n ~ today().hour if this.n == 3 else 'a' }}")
+    assert list(rows(tolerate=True).values(value)[1]) == [3]
