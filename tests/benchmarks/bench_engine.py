@@ -1,0 +1,75 @@
+"""What the engine costs for each step, and what importing it costs."""
+
+import importlib
+import subprocess
+import sys
+from pathlib import Path
+
+import nbflow as nf
+from tests.benchmarks.measuring import Figure
+
+
+def increment(x):
+    return x + 1
+
+
+def chain_flow(length):
+    return nf.Flow("chain", [nf.Python(increment, into="x") for _ in range(length)])
+
+
+def _hamilton_chain(length):
+    from hamilton import driver
+
+    functions = (f"def x{n + 1}(x{n}: int) -> int:\n    return x{n} + 1\n" for n in range(length))
+    Path("links.py").write_text("\n".join(functions))
+    sys.path.insert(0, str(Path.cwd()))
+    return driver.Builder().with_modules(importlib.import_module("links")).build()
+
+
+def chain(bench):
+    import dask
+
+    length = bench.size(900)
+    flow, last, hamilton = chain_flow(length), f"x{length}", _hamilton_chain(length)
+    graph = {"x0": 0} | {f"x{n + 1}": (increment, f"x{n}") for n in range(length)}
+    (ours, dasks, hamiltons), results = bench.race(
+        lambda: flow.run(input={"x": 0}).output["x"],
+        lambda: dask.get(graph, last),
+        lambda: hamilton.execute([last], inputs={"x0": 0})[last],
+        rounds=10,
+    )
+    assert results == [length] * 3
+    yield Figure(f"A chain of {length:,} trivial Python steps", "`dask.get`", ours, dasks, bar=1)
+    yield Figure("The same chain", "Hamilton", ours, hamiltons, goal=1)
+
+
+def fan_out(bench):
+    import dask.threaded
+
+    names = [f"part{n}" for n in range(bench.size(1000))]
+
+    def total(input):
+        return sum(input[name] for name in names)
+
+    parts = [nf.Python(increment, name=name, after=[]) for name in names]
+    flow = nf.Flow("fan-out", [*parts, nf.Python(total, after=names)])
+    graph = {"x": 1, **dict.fromkeys(names, (increment, "x")), "total": (sum, names)}
+    times, results = bench.race(
+        lambda: flow.run(input={"x": 1}).output["total"], lambda: dask.threaded.get(graph, "total"), rounds=10
+    )
+    assert results == [2 * len(names)] * 2
+    yield Figure(f"{len(names):,} steps fanned out and joined", "`dask.threaded.get`", *times, bar=1, goal=0.5)
+
+
+def importing(bench):
+    def timed(statement):
+        program = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
+        return float(subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout)
+
+    # With the star, nothing is left to be imported when the first flow is built.
+    rounds = [(timed("from nbflow import *"), timed("import pandas")) for _ in range(bench.size(10, tiny=1))]
+    ours, theirs = map(min, zip(*rounds, strict=True))
+    yield Figure("`import nbflow`, with every public name", "`import pandas`", ours, theirs, bar=1.3, goal=1.1)
+
+
+CASES = [chain, fan_out, importing]
