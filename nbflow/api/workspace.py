@@ -3,14 +3,147 @@
 from __future__ import annotations
 
 import os
+import time
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from nbflow.api.run import Run
+from nbflow.errors import FlowError, NotebookError
+from nbflow.integrations.notebooks import list_notebooks, notebook_parameters
+from nbflow.model.settings import brief
+from nbflow.workspace.history import RUNS_WITH_DATA, History
 from nbflow.workspace.home import Home, find_home
+from nbflow.workspace.memory import parse_budget
+from nbflow.workspace.state import StateStore
+
+if TYPE_CHECKING:
+    from nbflow.api.flow import Flow
 
 
 class Workspace:
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self._path = path
+    """A folder of notebooks, with its flows' history and saved state in ``.nbflow/``. Making one touches nothing.
+
+    Without ``path`` it is the nearest folder upward that has a ``.nbflow/``, else the current one, and ``NBFLOW_HOME``
+    can name the place of ``.nbflow/`` itself. ``memory`` is the budget for snapshots while its flows run, in bytes or
+    as in ``"500MB"``; by default ``NBFLOW_MEMORY``, or 2 GB. Shown in a cell, it is a list of runs to browse.
+
+    Example::
+
+        workspace = nf.Workspace()
+        nf.Flow("f", nf.Log("hello"), workspace=workspace).run()
+        workspace.run(workspace.runs().id[0])["Log"].message
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, memory: int | str | None = None) -> None:
+        if not isinstance(path, str | os.PathLike | None):
+            raise FlowError(f"A workspace's path must be that of a folder, not {brief(path)}.")
+        self._fixed = None if path is None else find_home(path)
+        self._memory = None if memory is None else parse_budget(memory, "memory")
 
     @property
     def home(self) -> Home:
-        return find_home(self._path)
+        """Its folder, and the place of its ``.nbflow/``, as they are found now."""
+        return replace(self._fixed or find_home(), memory=self._memory)
+
+    @property
+    def path(self) -> Path:
+        """The folder of notebooks."""
+        return self.home.folder
+
+    def integrations(self) -> pd.DataFrame:
+        """A row for each notebook in the folder: its ``name``, which ExecuteIntegration takes, and its ``path``.
+
+        ``parameters`` has their defaults, or is None if any name is accepted. ``problem`` is why it cannot be read.
+
+        Example::
+
+            nf.Workspace().integrations()
+        """
+        rows = [(path.stem, str(path), *_parameters(path)) for path in list_notebooks(self.path)]
+        table = pd.DataFrame(rows, columns=["name", "path", "parameters", "problem"], dtype=object)
+        return table.astype({"name": "str", "path": "str", "problem": "str"})
+
+    def runs(self, flow: Flow | str | None = None) -> pd.DataFrame:
+        """A row for each run (of ``flow``), newest first: ``id``, ``flow``, ``status``, ``started``, ``seconds``.
+
+        ``started`` is in UTC. A run whose process died is ``cancelled``. A called flow's run is part of its caller's.
+
+        Example::
+
+            nf.Workspace().runs().query("status == 'failed'")
+        """
+        return History(self.home).runs(None if flow is None else _name(flow))
+
+    def run(self, id: str) -> Run:
+        """A stored run, which needs none of the flow's code. One that still goes on is given as it is now.
+
+        Example::
+
+            run = nf.Flow("f", nf.Log("hello")).run()
+            nf.Workspace().run(run.id).to_frame()
+        """
+        if not isinstance(id, str):
+            raise FlowError(f"run takes a run's id, as in workspace.run(workspace.runs().id[0]), not {brief(id)}.")
+        return History(self.home).load(id, Run)
+
+    def states(self) -> pd.DataFrame:
+        """A row for each DeltaHash state, remembered parameter and disabled flow; ``kind`` says which.
+
+        Example::
+
+            nf.Workspace().states()
+        """
+        return StateStore(self.home).states()
+
+    def reset_state(self, flow: Flow | str) -> int:
+        """Forget a flow's DeltaHash states and remembered parameters, so that it sends everything. Says how many.
+
+        Example::
+
+            nf.Workspace().reset_state("member-sync")
+        """
+        return StateStore(self.home).reset(_name(flow))
+
+    def prune(self, keep: int = RUNS_WITH_DATA, *, older_than: timedelta | None = None) -> int:
+        """Remove the data of all but each flow's last ``keep`` runs, and say how many runs lost anything.
+
+        The runs stay in the history, unless they started longer ago than ``older_than``. Saved state is never touched,
+        nor is a run that still goes on.
+
+        Example::
+
+            nf.Workspace().prune(keep=1, older_than=pd.Timedelta(days=90))
+        """
+        if isinstance(keep, bool) or not isinstance(keep, int) or keep < 0:
+            raise FlowError(f"keep must be a whole number of runs, 0 or more, not {brief(keep)}.")
+        if older_than is not None and not (isinstance(older_than, timedelta) and older_than >= timedelta(0)):
+            raise FlowError(f"older_than must be a length of time, as in timedelta(days=90), not {brief(older_than)}.")
+        before = None if older_than is None else time.time() - older_than.total_seconds()
+        return History(self.home).prune(keep, before)
+
+    def __repr__(self) -> str:
+        return f"<Workspace {str(self.path)!r}>"
+
+    def _ipython_display_(self) -> None:
+        from nbflow.views.runs import display_workspace
+
+        display_workspace(self)
+
+
+def _name(flow: Flow | str) -> str:
+    if isinstance(flow, str):
+        return flow
+    if not hasattr(type(flow), "plan"):
+        raise FlowError(f"flow must be a Flow or its name, not {brief(flow)}.")
+    return flow.name
+
+
+def _parameters(path: Path) -> tuple[dict[str, Any] | None, str | None]:
+    try:
+        return notebook_parameters(path), None
+    except NotebookError as error:
+        return None, str(error)

@@ -2,21 +2,206 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from sqlite3 import Connection, Row
+from typing import TypeVar, cast
+
+import pandas as pd
 
 from nbflow.engine.events import Listener
 from nbflow.engine.run import RunRecord
+from nbflow.errors import WorkspaceError
+from nbflow.workspace import memory
+from nbflow.workspace.database import Store
 from nbflow.workspace.home import Home
+from nbflow.workspace.keeping import Extent, Finder
+from nbflow.workspace.outlines import StoredOutline, load_outline
+from nbflow.workspace.reading import PageReader, close_dead
+from nbflow.workspace.recorder import Recorder
+from nbflow.workspace.run_folder import RunFolder
 
 R = TypeVar("R", bound=RunRecord)
 
+RUNS_WITH_DATA = 5
+
+# Waiting for the disk would take a shorter run longer than its steps did.
+_SYNCED_SECONDS = 1.0
+_MIGRATIONS = [
+    [
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, flow TEXT NOT NULL, status TEXT NOT NULL, started REAL NOT NULL, seconds REAL,
+            data TEXT NOT NULL, folder INTEGER NOT NULL, outline TEXT NOT NULL, pages BLOB)""",
+        "CREATE INDEX runs_with_folder ON runs (flow, started) WHERE folder",
+        "CREATE TABLE outlines (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+        "CREATE TABLE calls (id TEXT PRIMARY KEY, run TEXT NOT NULL) WITHOUT ROWID",
+    ]
+]
+_ONE_RUN = """
+    SELECT runs.*, outlines.data AS described FROM runs LEFT JOIN outlines ON outline = digest
+    WHERE id = coalesce((SELECT run FROM calls WHERE id = :id), :id)
+"""
+_WHY_NO_DATA = {
+    "kept": "",
+    "journal": 'This run has not stored its data. With keep="all" it is stored step by step.',
+    "none": 'This run kept no data: it had keep="none", or the data could not be written.',
+    "pruned": f"The data of this run was pruned. It stays for a flow's last {RUNS_WITH_DATA} runs.",
+}
+
+
+class UnknownRun(WorkspaceError):
+    """The history has no run with that id."""
+
 
 class History:
+    """It holds nothing open, and reading creates and changes nothing.
+
+    Example::
+
+        History(find_home()).runs()
+    """
+
     def __init__(self, home: Home) -> None:
         self.home = home
+        self.file = Store(home.path / "history.db", "the history", _MIGRATIONS)
 
     def listeners(self, keep: str) -> list[Listener]:
-        return []
+        """What one run needs, to be stored and to stay within the memory budget."""
+        return [Recorder(self, cast(Extent, keep)), memory.MemoryGuard(self.home.path, memory.budget(self.home.memory))]
+
+    def folder(self, run_id: str) -> RunFolder:
+        return RunFolder(self.home.path / "runs" / run_id)
+
+    def runs(self, flow: str | None = None) -> pd.DataFrame:
+        """A row for each run, newest first. A called flow's run is part of its caller's."""
+        query = (
+            "SELECT id, flow, status, started, seconds FROM runs WHERE flow = coalesce(?, flow) ORDER BY started DESC"
+        )
+        rows = [
+            tuple(row) if row["status"] != "running" else self._unended(row) for row in self.file.rows(query, [flow])
+        ]
+        table = pd.DataFrame(rows, columns=["id", "flow", "status", "started", "seconds"])
+        table = table.astype({"id": "str", "flow": "str", "status": "str", "started": float, "seconds": float})
+        return table.assign(
+            started=pd.to_datetime(table["started"], unit="s", utc=True).dt.round("us").dt.as_unit("us")
+        )
 
     def load(self, run_id: str, kind: type[R]) -> R:
-        raise NotImplementedError
+        """A run as it is stored now. Its values are read when they are asked for."""
+        row = self._row(run_id)
+        pages, last_seen, alive = row["pages"], None, False
+        if pages is None:
+            folder = self.folder(row["id"])
+            with self.file.explained("read"):
+                alive = folder.is_held()
+                pages, last_seen = folder.read_journal()
+            # It may have ended meanwhile.
+            row = self._row(run_id)
+        try:
+            run = self._read(row, pages if row["pages"] is None else zlib.decompress(row["pages"]), kind)
+        except (ValueError, LookupError, TypeError, AttributeError, zlib.error) as error:
+            raise WorkspaceError(f"The record of run {run_id} in {self.home.path} is damaged ({error!r}).") from error
+        if not run.ended and not alive:
+            close_dead(run, last_seen or row["started"] + (row["seconds"] or 0))
+        runs = [run]
+        for each in runs:
+            if each.id == run_id:
+                return each
+            runs += [cast(R, step.child) for step in each.steps.walk() if step.child]
+        raise self.file.damaged()
+
+    def prune(self, runs_with_data: int = RUNS_WITH_DATA, before: float | None = None) -> int:
+        """Remove the data of all but each flow's last runs, and all of the runs that started ``before`` a Unix time.
+
+        Runs that go on are left alone. Says how many runs lost anything.
+        """
+        if not self.file.path.exists():
+            return 0
+        with self.file.writing() as db:
+            pruned = set()
+            for (flow,) in db.execute("SELECT DISTINCT flow FROM runs").fetchall():
+                pruned.update(self._mark_pruned(db, flow, runs_with_data))
+            old = db.execute("SELECT id FROM runs WHERE started < ?", [before]).fetchall()
+            old = [row for row in old if not self.folder(row["id"]).is_held()]
+            db.executemany("DELETE FROM runs WHERE id = ?", old)
+            db.executemany("DELETE FROM calls WHERE run = ?", old)
+            db.execute("DELETE FROM outlines WHERE digest NOT IN (SELECT outline FROM runs)")
+            # Also those that an earlier pruning could not remove.
+            left = {row["id"] for row in db.execute("SELECT id FROM runs WHERE NOT folder")}
+        pruned.update(row["id"] for row in old)
+        for path in (self.home.path / "runs").glob("*"):
+            if path.name in pruned or path.name in left:
+                RunFolder(path).remove()
+        return len(pruned)
+
+    @contextmanager
+    def entering(self, run: RunRecord, keep: Extent, outline: StoredOutline) -> Iterator[None]:
+        """Add a run that starts. Others see it only once the block has made its folder."""
+        with self.file.writing(durable=False) as db:
+            db.execute("INSERT OR IGNORE INTO outlines VALUES (?, ?)", outline)
+            data = {"all": "kept", "preview": "journal", "none": "none"}[keep]
+            row = [run.id, run.flow, run.started.timestamp(), data, outline.digest]
+            db.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?, 1, ?, NULL)", row)
+            yield
+
+    def finish(self, runs: Sequence[RunRecord], page: bytes, outline: StoredOutline, has_data: bool) -> None:
+        """Store a run that has ended, which is the first of ``runs``, and prune its flow's older ones."""
+        run, *called = runs
+        pages = zlib.compress(page, 1)
+        with self.file.writing(durable=run.seconds >= _SYNCED_SECONDS) as db:
+            first = db.execute("SELECT outline FROM runs WHERE id = ?", [run.id]).fetchone()
+            data = "kept" if has_data else "none"
+            row = [run.id, run.flow, run.status, run.started.timestamp(), run.seconds, data, outline.digest, pages]
+            db.execute("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?)", row)
+            if not first or first[0] != outline.digest:
+                # The first one may show a text that has since been found to be secret.
+                db.execute("INSERT OR IGNORE INTO outlines VALUES (?, ?)", outline)
+                db.execute("DELETE FROM outlines WHERE digest NOT IN (SELECT outline FROM runs)")
+            db.executemany("REPLACE INTO calls VALUES (?, ?)", [(each.id, run.id) for each in called])
+            pruned = self._mark_pruned(db, run.flow, RUNS_WITH_DATA)
+        for run_id in pruned:
+            self.folder(run_id).remove()
+
+    def _row(self, run_id: str) -> Row:
+        if rows := self.file.rows(_ONE_RUN, {"id": run_id}):  # type: ignore[arg-type]
+            return rows[0]
+        latest = self.file.rows("SELECT id FROM runs ORDER BY started DESC LIMIT 1")
+        hint = f"The latest is {latest[0]['id']!r}; nf.Workspace().runs() lists all." if latest else "It has no runs."
+        raise UnknownRun(f"There is no run {run_id!r} in {self.home.path}. {hint}")
+
+    def _unended(self, row: Row) -> tuple[object, ...]:
+        run = self.load(row["id"], RunRecord)
+        return row["id"], row["flow"], run.status, row["started"], run.seconds
+
+    def _read(self, row: Row, pages: bytes, kind: type[R]) -> R:
+        outline, folder = load_outline(row["described"]), self.folder(row["id"])
+        if not pages:
+            run = kind(outline)
+            run.id, run.started = row["id"], datetime.fromtimestamp(row["started"]).astimezone()
+            return run
+        pack = folder.pack("rb") if row["data"] in ("kept", "journal") else None
+        reader = PageReader(Finder(pack, _WHY_NO_DATA[row["data"]]), folder.notebooks, row["data"] == "kept")
+        for line in pages.splitlines():
+            reader.read(json.loads(line))
+        run = reader.build(kind, outline)
+        run.warnings += [str(reader.damage)] if reader.damage else []
+        return run
+
+    def _mark_pruned(self, db: Connection, flow: str, kept: int) -> list[str]:
+        """Gives the runs whose folders are to go, once the transaction has succeeded."""
+        query = "SELECT id, status, started FROM runs WHERE flow = ? AND folder ORDER BY started DESC LIMIT -1 OFFSET ?"
+        pruned = []
+        for run_id, status, started in db.execute(query, [flow, kept]).fetchall():
+            folder = self.folder(run_id)
+            if folder.is_held():
+                continue
+            if status == "running":
+                pages, last_seen = folder.read_journal()
+                ended = [(last_seen or started) - started, zlib.compress(pages), run_id]
+                db.execute("UPDATE runs SET status = 'cancelled', seconds = ?, pages = ? WHERE id = ?", ended)
+            db.execute("UPDATE runs SET folder = 0, data = iif(data = 'none', data, 'pruned') WHERE id = ?", [run_id])
+            pruned.append(run_id)
+        return pruned

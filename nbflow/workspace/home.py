@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HOME_NAME = ".nbflow"
@@ -16,6 +16,8 @@ class Home:
 
     folder: Path
     path: Path
+    memory: int | None = field(default=None, compare=False)
+    """The workspace's own budget for snapshots, in bytes."""
 
 
 def find_home(path: str | os.PathLike[str] | None = None) -> Home:

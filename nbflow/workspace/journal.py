@@ -1,0 +1,103 @@
+"""What a run has done so far, written as it goes, for other processes and for the case that its own dies."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from nbflow.engine.record import Records, StepRecord
+from nbflow.engine.run import RunRecord
+from nbflow.workspace.pages import PageWriter
+
+LONGEST_DELAY_SECONDS = 0.2
+
+
+class Journal:
+    """Collects news from any thread, and appends it to a file as pages.
+
+    News that is not urgent waits a moment, so that a run of many quick steps pays little for it. The first fault goes
+    to ``on_fault``, and ends the journal.
+    """
+
+    def __init__(self, path: Path, pages: PageWriter, on_fault: Callable[[Exception], None]) -> None:
+        self._pages, self._on_fault = pages, on_fault
+        self._file = path.open("ab")
+        self._news: deque[RunRecord | tuple[Records, StepRecord | None]] = deque()
+        self._written: dict[Records, dict[str, StepRecord]] = {}
+        self._blocks: dict[StepRecord, tuple[Records, object, int]] = {}
+        """Each running block's scope, and what the file has of it: which attempt, and how many decisions."""
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    def note(self, news: RunRecord | tuple[Records, StepRecord | None], urgent: bool) -> None:
+        """``news`` is a run, a step in its scope, or an iteration."""
+        self._news.append(news)
+        if urgent:
+            self._flush()
+        elif self._timer is None:
+            with self._lock:
+                if self._timer is None and not self._file.closed:
+                    self._timer = threading.Timer(LONGEST_DELAY_SECONDS, self._flush)
+                    self._timer.name, self._timer.daemon = "nbflow journal", True
+                    self._timer.start()
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop_timer()
+            self._news.clear()
+            self._file.close()
+
+    def _flush(self) -> None:
+        with self._lock:
+            self._stop_timer()
+            if self._file.closed:
+                self._news.clear()
+                return
+            try:
+                for news in dict.fromkeys([self._news.popleft() for _ in range(len(self._news))]):
+                    if isinstance(news, RunRecord):
+                        self._pages.add_run(news)
+                    else:
+                        self._add(*news)
+                self._update_blocks()
+                self._file.write(self._pages.end_page())
+                self._file.flush()
+            except Exception as fault:
+                self._on_fault(fault)
+                # Not close(), which would try the failed write again.
+                self._file.raw.close()
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _add(self, scope: Records, step: StepRecord | None) -> None:
+        if scope.parent is not None and (step is None or scope not in self._written):
+            name = next(iter(scope.own.copy()), None)
+            if name and (loop := scope.parent.own.get(scope.outline.loops(name)[-1])):
+                self._pages.add_iteration(scope, loop)
+        if step is None or scope.own.get(step.name) is not step:
+            return
+        written = self._written.setdefault(scope, {})
+        if written.setdefault(step.name, step) is not step:
+            self._pages.void(scope, [name for name, old in written.items() if scope.own.get(name) is not old])
+            self._written[scope] = {name: old for name, old in written.items() if scope.own.get(name) is old}
+            self._written[scope][step.name] = step
+        running = step.status == "running"
+        self._pages.add_steps(scope, [step])
+        if running and (step.outline.branches or step.outline.called):
+            self._blocks[step] = scope, None, 0
+        else:
+            self._blocks.pop(step, None)
+
+    def _update_blocks(self) -> None:
+        """A block's decisions, and the run that a step calls, come with no event of their own."""
+        for block, (scope, seen, decided) in self._blocks.items():
+            attempt = (block.attempts, block.child)
+            count = len(block.effects.decisions) if block.effects else 0
+            if (attempt != seen or count != decided) and scope.own.get(block.name) is block:
+                self._pages.add_steps(scope, [block], decided if attempt == seen else 0)
+                self._blocks[block] = scope, attempt, count

@@ -1,0 +1,98 @@
+"""A flow's outline as the history stores it: compressed JSON, which all the runs of that flow share."""
+
+from __future__ import annotations
+
+import json
+import weakref
+import zlib
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from nbflow.language import secrets
+from nbflow.language.secrets import mask
+from nbflow.model.outline import BranchOutline, EdgeOutline, Outline, StepOutline
+from nbflow.model.plan import Plan
+
+
+class StoredOutline(NamedTuple):
+    digest: str
+    data: bytes
+
+
+_latest: weakref.WeakKeyDictionary[Plan, tuple[bool, frozenset[str], StoredOutline]] = weakref.WeakKeyDictionary()
+
+
+def store_outline(outline: Outline, signed: bool) -> StoredOutline:
+    """The outline, with those of the flows that it calls. ``signed`` adds the signatures, which a resume needs."""
+    assert outline.plan is not None
+    spellings = secrets.spellings()
+    if (known := _latest.get(outline.plan)) and known[0] >= signed and known[1] == spellings:
+        return known[2]
+    outlines, flows = [outline], []
+    for each in outlines:
+        ports = [_store_branch(port, outlines) for port in each.ports]
+        flows.append([each.name, each.start_name, ports, each.signatures if signed else {}])
+    data = zlib.compress(json.dumps(flows, separators=(",", ":")).encode(), 1)
+    stored = StoredOutline(xxh3_128_hexdigest(data), data)
+    _latest[outline.plan] = (signed, spellings, stored)
+    return stored
+
+
+def load_outline(data: bytes) -> Outline:
+    flows = json.loads(zlib.decompress(data))
+    outlines = [Outline(name, start_name, []) for name, start_name, _, _ in flows]
+    for outline, (_, _, ports, signatures) in zip(outlines, flows, strict=True):
+        outline.ports = [_load_branch(port, outlines) for port in ports]
+        outline.signatures = signatures
+    return outlines[0]
+
+
+def _store_branch(branch: BranchOutline, outlines: list[Outline]) -> list[Any]:
+    return [branch.label, [_store_step(step, outlines) for step in branch.steps]]
+
+
+def _store_step(step: StepOutline, outlines: list[Outline]) -> list[Any]:
+    called = None
+    if step.called is not None:
+        called = next((number for number, each in enumerate(outlines) if each is step.called), len(outlines))
+        outlines[called : called + 1] = [step.called]
+    return [
+        [step.name, step.kind, step.family, mask(step.summary), mask(step.notes), step.fork, step.join, step.on_error],
+        [step.enabled, step.writes, step.runs_code, step.repeats, step.source],
+        {name: mask(text) for name, text in step.settings.items()},
+        [(edge.source, mask(edge.when)) for edge in step.edges],
+        [_store_branch(branch, outlines) for branch in step.branches],
+        step.on_failure and _store_branch(step.on_failure, outlines),
+        called,
+    ]
+
+
+def _load_branch(data: list[Any], outlines: list[Outline]) -> BranchOutline:
+    label, steps = data
+    return BranchOutline(label, [_load_step(step, outlines) for step in steps])
+
+
+def _load_step(data: list[Any], outlines: list[Outline]) -> StepOutline:
+    (name, kind, family, summary, notes, fork, join, on_error), flags, settings, edges, branches, own, called = data
+    enabled, writes, runs_code, repeats, source = flags
+    return StepOutline(
+        name=name,
+        kind=kind,
+        family=family,
+        summary=summary,
+        notes=notes,
+        fork=fork,
+        join=join,
+        on_error=on_error,
+        enabled=enabled,
+        writes=writes,
+        runs_code=runs_code,
+        repeats=repeats,
+        source=source,
+        settings=settings,
+        edges=[EdgeOutline(*edge) for edge in edges],
+        branches=[_load_branch(branch, outlines) for branch in branches],
+        on_failure=own and _load_branch(own, outlines),
+        called=None if called is None else outlines[called],
+    )

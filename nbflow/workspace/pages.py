@@ -1,0 +1,222 @@
+"""A run's record as pages of JSON. A page adds to those before it, and its rows replace theirs.
+
+A run that has ended is one page. While it goes on, its journal gets a page whenever there is news.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nbflow.engine.failures import Error
+from nbflow.engine.pipeline import Ambiguous, Appended, Pipeline, Trail, Withheld, Write
+from nbflow.engine.record import NOTHING, Effects, Records, StepRecord
+from nbflow.engine.run import RunRecord
+from nbflow.language.secrets import mask
+from nbflow.workspace.keeping import Extent, Keeper
+
+MICROSECONDS = 1_000_000
+
+_depth = operator.attrgetter("trail.depth")
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class PageWriter:
+    """Numbers what it has written, so that each write, pipeline and error is stored once. It holds no values."""
+
+    def __init__(self, keeper: Keeper, extent: Extent, started: float) -> None:
+        self.extent = extent
+        self._keeper, self._started = keeper, started
+        self._page: defaultdict[str, list[Any]] = defaultdict(list)
+        self._writes: set[int] = set()
+        self._pipelines: dict[Trail | None, int] = {None: 0, NOTHING.trail: 0}
+        self._scopes: dict[Records, int] = {}
+        self._errors: dict[Error, int] = {}
+        self._unhandled: list[Error] = []
+        self._variables: Mapping[str, Any] = {}
+        self._variable_sets = 0
+
+    def end_page(self) -> bytes:
+        """What was added since the last page, as one line."""
+        for error in [error for error in self._unhandled if error.handled]:
+            self._unhandled.remove(error)
+            self._page["handled"].append(self._errors[error])
+        page: dict[str, Any] = self._page
+        self._page = defaultdict(list)
+        page["values"] = self._keeper.end_page()
+        return _to_json(page).encode() + b"\n"
+
+    def add_all(self, outermost: RunRecord) -> list[RunRecord]:
+        """Add a whole run. Gives it, and the runs that it called."""
+        runs, scopes = [outermost], [outermost.steps]
+        self.scope(outermost.steps)
+        steps: list[tuple[Records, list[StepRecord]]] = []
+        for scope in scopes:
+            steps.append((scope, own := list(scope.own.values())))
+            for step in own:
+                for iteration in step.iterations:
+                    self.add_iteration(iteration, step)
+                    scopes.append(iteration)
+                if step.child is not None:
+                    runs.append(step.child)
+                    scopes.append(step.child.steps)
+        holders: list[RunRecord | StepRecord] = [*runs, *(step for _, own in steps for step in own)]
+        pipelines = {each.input for each in holders} | {each.output for each in holders}
+        # Ancestors first, so that each is stored as the difference from the nearest one.
+        for pipeline in sorted(pipelines, key=_depth):
+            self._pipeline(pipeline)
+        for run in runs:
+            self.add_run(run)
+        for scope, own in steps:
+            self.add_steps(scope, own)
+        return runs
+
+    def add_run(self, run: RunRecord) -> None:
+        keep, exact = self._keeper.keep_for_good, "none" if self.extent == "none" else "all"
+        self._page["runs"].append(
+            {
+                "scope": self.scope(run.steps),
+                "id": run.id,
+                "status": run.status,
+                "started": run.started.isoformat(),
+                "seconds": run.duration,
+                "parameters": {name: keep(value, exact) for name, value in run.parameters.items()},  # type: ignore[arg-type]
+                "supplied": sorted(run.supplied),
+                "variables": {name: keep(value, self.extent) for name, value in run.snapshot.items()},
+                "input": self._pipeline(run.input),
+                "output": self._pipeline(run.output),
+                "errors": [self._error(error) for error in run.errors],
+                "error": run.error and self._error(run.error),
+                "warnings": [mask(warning) for warning in run.warnings],
+                "stopped_by": run.stopped_by,
+                "result": [int(count) for count in run.result],
+                "dry_run": run.dry_run,
+                "resumed_from": run.resumed_from,
+                "paused_before": list(run.paused_before),
+            }
+        )
+
+    def add_iteration(self, iteration: Records, loop: StepRecord) -> None:
+        assert iteration.parent is not None
+        attempt = (self._moment(loop.started), loop.attempts)
+        error = iteration.error and self._error(iteration.error)
+        place = (self.scope(iteration), self.scope(iteration.parent), loop.name, attempt, iteration.index)
+        self._page["iterations"].append((*place, mask(iteration.label), iteration.status, error))
+
+    def add_steps(self, scope: Records, steps: Iterable[StepRecord], decided: int = 0) -> None:
+        """``decided`` is the number of a running block's decisions that earlier pages hold."""
+        number, rows, known = self.scope(scope), self._page["steps"], self._pipelines
+        for step in steps:
+            effects, snapshot = step.effects, step.snapshot
+            before = known.get(step.input.trail) or self._pipeline(step.input)
+            after = known.get(step.output.trail) or self._pipeline(step.output)
+            if snapshot is not None and snapshot is not self._variables:
+                self._add_variables(snapshot)
+            rows.append(
+                (
+                    number,
+                    step.outline.name,
+                    step.status,
+                    before,
+                    after,
+                    None if snapshot is None else self._variable_sets,
+                    step.edges,
+                    self._moment(step.started),
+                    int(step.seconds * MICROSECONDS),
+                    step.attempts,
+                    effects and {name: self._write(write) for name, write in effects.written.items()},
+                    self._rest(step, decided),
+                )
+            )
+
+    def void(self, scope: Records, names: Iterable[str]) -> None:
+        """Take back the rows of steps whose block has begun another attempt."""
+        self._page["void"] += [(self.scope(scope), name) for name in names]
+
+    def scope(self, scope: Records) -> int:
+        return self._scopes.setdefault(scope, len(self._scopes))
+
+    def _moment(self, time: float | None) -> int | None:
+        return None if time is None else int((time - self._started) * MICROSECONDS)
+
+    def _rest(self, step: StepRecord, decided: int) -> dict[str, Any]:
+        """What most steps do not have."""
+        rest: dict[str, Any] = {}
+        if step.message:
+            rest["message"] = mask(step.message)
+        if log := step.log:
+            rest["log"] = log
+        if step.error is not None:
+            rest["error"] = self._error(step.error)
+        if step.skip or step.reused or step.dropped:
+            rest["flags"] = (step.skip, step.reused, step.dropped)
+        if step.progress is not None:
+            rest["progress"] = [None if number is None else float(number) for number in step.progress]
+        if step.child is not None:
+            rest["child"] = self.scope(step.child.steps)
+        if step.notebook is not None:
+            rest["notebook"] = step.notebook.name
+        effects = step.effects
+        if effects and (effects.decisions or effects.assigned or effects.rejected or effects.warnings):
+            self._add_effects(rest, effects, decided)
+        if effects and (effects.sent or effects.signal):
+            rest["sent"], rest["signal"] = int(effects.sent), effects.signal
+        return rest
+
+    def _add_effects(self, rest: dict[str, Any], effects: Effects, decided: int) -> None:
+        keep, decisions = self._keeper.keep, effects.decisions
+        # One more than is new, since the block's own thread may be adding another.
+        keys = list(itertools.islice(reversed(decisions), len(decisions) - decided + 1))
+        rest["decisions"] = [decided, {key: keep(decisions[key], self.extent) for key in reversed(keys)}]
+        rest["assigned"] = [(order, name, keep(value, self.extent)) for order, name, value in effects.assigned]
+        rest["rejected"] = [(name, self._write(part)) for name, part in effects.rejected]
+        rest["warnings"] = [mask(warning) for warning in effects.warnings]
+
+    def _pipeline(self, pipeline: Pipeline) -> int:
+        if (number := self._pipelines.get(pipeline.trail)) is None:
+            base, writes = pipeline.since(self._pipelines)
+            changes = {name: self._write(write) for name, write in writes.items()}
+            self._page["pipelines"].append((self._pipelines[base], changes))
+            number = self._pipelines[pipeline.trail] = len(self._pipelines) - 1
+        return number
+
+    def _write(self, write: Write) -> int:
+        number = write.id
+        if number in self._writes:
+            return number
+        content: Any
+        if isinstance(write, Ambiguous):
+            content = ["ambiguous", write.name, [head.step for head in write.heads]]
+        elif isinstance(write, Appended):
+            content = ["appended", write.base and self._write(write.base), [self._write(p) for p in write.parts]]
+        elif write.removed:
+            content = ["removed"]
+        elif write.held and type(value := write.get()) is Withheld:
+            content = ["withheld", value.step]
+        else:
+            content = self._keeper.keep_write(write, self.extent)
+        self._writes.add(number)
+        self._page["writes"].append((number, number - write.rank, write.step, write.shape, content))
+        return number
+
+    def _add_variables(self, snapshot: Mapping[str, Any]) -> None:
+        """Only those that differ from the last set."""
+        last, self._variables = self._variables, snapshot
+        changed = {name: value for name, value in snapshot.items() if name not in last or last[name] is not value}
+        gone = [name for name in last if name not in snapshot]
+        if changed or gone:
+            notes = {name: self._keeper.keep(value, self.extent) for name, value in changed.items()}
+            self._page["variables"].append((notes, gone))
+            self._variable_sets += 1
+
+    def _error(self, error: Error) -> int:
+        if error not in self._errors:
+            self._errors[error] = len(self._errors)
+            self._unhandled += [] if error.handled else [error]
+            texts = (error.step, mask(error.message), error.type, mask(error.traceback), error.flow)
+            self._page["errors"].append((*texts, error.handled))
+        return self._errors[error]

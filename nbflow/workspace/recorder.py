@@ -1,0 +1,134 @@
+"""The listener that puts a run in the history."""
+
+from __future__ import annotations
+
+import mmap
+import shutil
+from typing import TYPE_CHECKING
+
+from nbflow.engine.events import Listener
+from nbflow.engine.record import Records, StepRecord
+from nbflow.engine.run import RunRecord
+from nbflow.language import secrets
+from nbflow.workspace.journal import Journal
+from nbflow.workspace.keeping import Extent, Keeper
+from nbflow.workspace.outlines import StoredOutline, store_outline
+from nbflow.workspace.pages import PageWriter
+
+if TYPE_CHECKING:
+    from nbflow.workspace.history import History
+
+# The start of each of a run's first steps is written at once. A run with more is likely made of quick ones.
+_PROMPT_STEPS = 20
+# Signing costs about as much as running a trivial step, so a larger flow is signed only when a resume is likely.
+_ALWAYS_SIGNED_STEPS = 200
+
+
+class Recorder(Listener):
+    """Enters a run when it starts, keeps a journal while it goes on, and stores it whole when it ends."""
+
+    purpose = "Writing the history"
+
+    def __init__(self, history: History, keep: Extent) -> None:
+        self._history, self._keep = history, keep
+        self._stepwise = keep == "all"
+        self._started = 0
+
+    def run_started(self, run: RunRecord) -> None:
+        if run.parent is not None:
+            self._journal.note(run, self._stepwise)
+            return
+        self._warnings, self._spellings = run.warnings, secrets.spellings()
+        self._folder = self._history.folder(run.id)
+        self._pack = self._folder.pack("a+b")
+        self._keeper = Keeper(self._pack)
+        pages = PageWriter(self._keeper, self._keep, run.started.timestamp())
+        try:
+            with self._history.entering(run, self._keep, self._outline(run, self._stepwise)):
+                self._folder.hold()
+                self._journal = Journal(self._folder.journal, pages, self._journal_failed)
+        except BaseException:
+            self._let_go()
+            self._folder.remove()
+            raise
+        self._journal.note(run, urgent=True)
+        pages.extent = "all" if self._stepwise else "none"
+
+    def run_changed(self, run: RunRecord) -> None:
+        self._journal.note(run, urgent=True)
+
+    def step_started(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        self._started += 1
+        self._journal.note((scope, step), self._stepwise or self._started <= _PROMPT_STEPS or step.outline.writes)
+
+    def step_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        # A resume must know of every write that succeeded.
+        self._journal.note((scope, step), self._stepwise or step.outline.writes)
+
+    def iteration_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
+        self._journal.note((scope, None), urgent=False)
+
+    def run_ended(self, run: RunRecord) -> None:
+        if run.parent is not None:
+            self._journal.note(run, self._stepwise)
+            return
+        try:
+            self._journal.close()
+            self._store(run)
+            self._folder.journal.unlink(missing_ok=True)
+        finally:
+            self._let_go()
+
+    def _store(self, run: RunRecord) -> None:
+        extent: Extent = "all" if self._keep == "preview" and not run.ok else self._keep
+        try:
+            with self._history.file.explained("write"):
+                self._drop_late_secrets()
+                page, runs = self._page(run, extent)
+                if run.resumed_from:
+                    self._adopt_notebooks(runs)
+        except Exception as fault:
+            run.warnings.append(f"The history holds this run without its data. {secrets.mask(str(fault))}")
+            self._keeper, extent = Keeper(self._pack), "none"
+            page, runs = self._page(run, extent)
+        self._history.finish(runs, page, self._outline(run, extent == "all"), has_data=extent != "none")
+
+    def _page(self, run: RunRecord, extent: Extent) -> tuple[bytes, list[RunRecord]]:
+        pages = PageWriter(self._keeper, extent, run.started.timestamp())
+        runs = pages.add_all(run)
+        return pages.end_page(), runs
+
+    def _outline(self, run: RunRecord, resumable: bool) -> StoredOutline:
+        return store_outline(run.outline, resumable or len(run.outline.steps) <= _ALWAYS_SIGNED_STEPS)
+
+    def _drop_late_secrets(self) -> None:
+        """Start the snapshots afresh if they hold a text that was found to be secret only after it was stored."""
+        late, path = secrets.spellings() - self._spellings, self._folder.snapshots
+        if not (late and path.exists() and path.stat().st_size):
+            return
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as stored:
+            if all(stored.find(text.encode(errors="surrogateescape")) < 0 for text in late):
+                return
+        self._pack.close()
+        path.unlink()
+        self._pack = self._folder.pack("a+b")
+        self._keeper = Keeper(self._pack)
+
+    def _adopt_notebooks(self, runs: list[RunRecord]) -> None:
+        """A reused step points at the earlier run's executed copy, which is pruned first."""
+        for step in (step for run in runs for step in run.steps.walk()):
+            if step.reused and step.notebook is not None and step.notebook.exists():
+                self._folder.notebooks.mkdir(exist_ok=True)
+                step.notebook = shutil.copy(step.notebook, self._folder.notebooks / step.notebook.name)
+
+    def _journal_failed(self, fault: Exception) -> None:
+        cause = secrets.mask(str(fault) or repr(fault))
+        self._warnings.append(f"Writing the history step by step failed, and the run went on without it: {cause}")
+
+    def _let_go(self) -> None:
+        if hasattr(self, "_journal"):
+            self._journal.close()
+        try:
+            self._pack.close()
+        finally:
+            self._folder.release()

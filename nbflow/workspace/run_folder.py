@@ -1,0 +1,64 @@
+"""The folder in which a run keeps its data, and the lock that tells whether its process lives."""
+
+from __future__ import annotations
+
+import functools
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from nbflow.workspace.packs import Pack
+
+
+class RunFolder:
+    """Nothing is made until it is needed.
+
+    The lock is SQLite's, on an empty file. Unlike a plain file lock, it can be tested in a read-only folder and by
+    several readers at once, and a forked child does not keep it held.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = path / "journal.jsonl"
+        self.snapshots = path / "snapshots.arrows"
+        self.notebooks = path / "notebooks"
+        self._lock = path / "alive"
+        self._holder: sqlite3.Connection | None = None
+
+    def pack(self, mode: str) -> Pack:
+        return Pack(functools.partial(open, self.snapshots, mode), f"the snapshots in {self.snapshots}")
+
+    def hold(self) -> None:
+        """Make the folder and take its lock, until ``release`` or the end of the process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._holder = sqlite3.connect(self._lock, isolation_level=None, check_same_thread=False)
+        self._holder.execute("PRAGMA journal_mode = OFF")
+        self._holder.execute("BEGIN EXCLUSIVE")
+
+    def release(self) -> None:
+        if self._holder is not None:
+            self._holder.close()
+            self._holder = None
+            self._lock.unlink(missing_ok=True)
+
+    def is_held(self) -> bool:
+        try:
+            with closing(sqlite3.connect(f"{self._lock.as_uri()}?mode=ro", uri=True, timeout=0)) as db:
+                db.execute("PRAGMA schema_version")
+        except sqlite3.DatabaseError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        return False
+
+    def read_journal(self) -> tuple[bytes, float | None]:
+        """The whole pages of the journal, and when it was last written."""
+        try:
+            pages, written = self.journal.read_bytes(), self.journal.stat().st_mtime
+        except FileNotFoundError:
+            return b"", None
+        return pages[: pages.rfind(b"\n") + 1], written
+
+    def remove(self) -> bool:
+        """Say whether it is gone. Windows keeps a file that is open, and a later pruning tries again."""
+        shutil.rmtree(self.path, ignore_errors=True)
+        return not self.path.exists()

@@ -1,0 +1,187 @@
+"""The values of a pipeline, in a pack: exactly, or else as something to look at."""
+
+from __future__ import annotations
+
+import reprlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbflow.engine.pipeline import Withheld
+from nbflow.errors import WorkspaceError
+from nbflow.language import secrets
+from nbflow.language.secrets import Secret, mask
+from nbflow.language.values import Row
+from nbflow.workspace.columns import HOLDS_SECRET, ColumnReader, ColumnWriter
+from nbflow.workspace.packs import Pack, Place
+from nbflow.workspace.values import NotStorable, decode, encode
+
+PREVIEW_ROWS = 100
+PREVIEW_CHARACTERS = 10_000
+
+_repr = reprlib.Repr()
+_repr.maxlevel = 4
+_repr.maxdict = _repr.maxlist = _repr.maxtuple = 8
+# Cut only after masking: half a secret would not be recognised.
+_repr.maxstring = _repr.maxother = _repr.maxlong = 10**9
+
+
+class Snapshots:
+    """Stores values. Their tables and arrays go to the pack; the rest is in the JSON that ``store`` gives."""
+
+    def __init__(self, pack: Pack) -> None:
+        self.pack = pack
+
+    def store(self, value: Any) -> Any:
+        """JSON from which ``load`` makes the value again. Raises NotStorable if it would not be exactly the same."""
+        try:
+            return without_secrets(encode(value, self._store_other))
+        except RecursionError:
+            raise NotStorable("it holds itself") from None
+
+    def store_preview(self, value: Any) -> Any:
+        """As ``store``, but what cannot be stored, a cell or the whole value, is replaced by masked text."""
+        with suppress(NotStorable):
+            return self.store(value)
+        if isinstance(value, pd.DataFrame):
+            with suppress(NotStorable):
+                return self.store(self._readable(value))
+        return as_text(value)
+
+    def load(self, data: Any) -> Any:
+        return decode(data, self._load_other)
+
+    def load_from(self, place: Place) -> Any:
+        """The value whose JSON was itself added to the pack."""
+        return self.load(self.pack.get_json(place))
+
+    def _readable(self, table: pd.DataFrame) -> pd.DataFrame:
+        writer, columns = ColumnWriter(self.pack, self._store_other), {}
+        for number, (_, column) in enumerate(table.reset_index(drop=True).items()):
+            try:
+                writer.column(column)
+            except NotStorable:
+                column = pd.Series([as_text(cell) for cell in column], dtype="str").mask(column.isna())
+            columns[number] = column
+        return pd.DataFrame(columns).set_axis([as_text(label) for label in table.columns], axis="columns")
+
+    def _store_other(self, value: Any) -> list[Any]:
+        kind, writer = type(value), ColumnWriter(self.pack, self._store_other)
+        if kind is pd.DataFrame:
+            return ["table", writer.table(value)]
+        if kind is pd.Series:
+            return ["series", writer.table(value.to_frame(0)), encode(value.name)]
+        if isinstance(value, pd.Index):
+            return ["index", writer.index(value)]
+        if kind is np.ndarray:
+            return ["array", writer.column(value.ravel()), value.shape]
+        if kind is pd.Period:
+            return ["period", value.ordinal, value.freqstr]
+        if kind is pd.Interval:
+            return ["interval", encode([value.left, value.right]), value.closed]
+        if kind is Row:
+            return ["row", encode(dict(value), self._store_other)]
+        if kind is Withheld:
+            return ["withheld", value.step]
+        if kind is Secret:
+            return ["secret", value.name]
+        raise NotStorable(f"a value of type {kind.__name__} cannot be stored")
+
+    def _load_other(self, data: list[Any]) -> Any:
+        reader = ColumnReader(self.pack, self._load_other)
+        match data:
+            case ["table", table]:
+                return reader.table(table)
+            case ["series", table, name]:
+                series = reader.table(table)[0]
+                series.name = decode(name)
+                return series
+            case ["index", index]:
+                return reader.index(index)
+            case ["array", column, shape]:
+                return reader.column(column).reshape(shape)
+            case ["period", ordinal, frequency]:
+                return pd.Period(ordinal=ordinal, freq=frequency)
+            case ["interval", ends, closed]:
+                left, right = decode(ends)
+                return pd.Interval(left, right, closed)
+            case ["row", cells]:
+                return Row(self.load(cells))
+            case ["withheld", step]:
+                return Withheld(step)
+            case ["secret", name]:
+                return Secret(name)
+        raise WorkspaceError(f"A stored value is a {data[0]!r}, which needs a newer version of nbflow.")
+
+
+def without_secrets(data: Any) -> Any:
+    """``data``, which is JSON, or raise NotStorable if a secret is in it."""
+    if secrets.spellings() and any(mask(text) != text for text in _texts(data)):
+        raise NotStorable(HOLDS_SECRET)
+    return data
+
+
+def shorten(value: Any) -> Any:
+    """The first part of a large value, as a copy that keeps no more of it alive. A small value is given itself."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value if len(value) <= PREVIEW_ROWS else _first_rows(value)
+    if isinstance(value, str):
+        return value if len(value) <= PREVIEW_CHARACTERS else as_text(value)
+    if is_small(value):
+        return value
+    if isinstance(value, list) and is_small(value[:PREVIEW_ROWS]):
+        return value[:PREVIEW_ROWS]
+    return as_text(value)
+
+
+def is_small(value: Any, room: int = 20 * PREVIEW_CHARACTERS) -> bool:
+    """Whether its text would have no more than about ``room`` characters. It looks no further than that."""
+    pending = [value]
+    for item in pending:
+        if isinstance(item, pd.DataFrame | pd.Series | pd.Index | np.ndarray):
+            room -= 1000 + item.size * 100
+        elif isinstance(item, str | bytes):
+            room -= len(item)
+        elif isinstance(item, list | tuple | set | frozenset | dict):
+            room -= 10 * len(item)
+            if room >= 0:
+                pending += [*item, *item.values()] if isinstance(item, dict) else item
+        if room < 0:
+            return False
+    return True
+
+
+def as_text(value: Any) -> str:
+    """Masked text of bounded length that says what a value is."""
+    if isinstance(value, str | bytes):
+        value = value[: 2 * PREVIEW_CHARACTERS]
+    text = value if isinstance(value, str) else _repr.repr(value)
+    return mask(text)[:PREVIEW_CHARACTERS].encode(errors="replace").decode()
+
+
+def _first_rows(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
+    # A slice would share the whole table's memory.
+    head = table.take(np.arange(PREVIEW_ROWS))
+    head.index = table.index[:PREVIEW_ROWS] if isinstance(table.index, pd.RangeIndex) else head.index
+    if isinstance(head.index, pd.MultiIndex):
+        head.index = head.index.remove_unused_levels()
+    if isinstance(head, pd.DataFrame):
+        for number, dtype in enumerate(head.dtypes):
+            if isinstance(dtype, pd.CategoricalDtype) and len(dtype.categories) > PREVIEW_ROWS:
+                head.isetitem(number, head.iloc[:, number].cat.remove_unused_categories())  # type: ignore[arg-type]
+    return head
+
+
+def _texts(data: Any) -> list[str]:
+    """The texts in JSON, without its tags."""
+    found, pending = [], [data]
+    for item in pending:
+        if type(item) is str:
+            found.append(item)
+        elif type(item) is dict:
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+    return found
