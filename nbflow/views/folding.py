@@ -1,0 +1,119 @@
+"""What part of a flow is on show. Each node is a widget, so a large flow is cut down to what a screen can hold."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from nbflow.engine.run import RunRecord
+from nbflow.model.outline import BranchOutline, EdgeOutline, Outline, StepOutline
+
+MOST_STEPS = 60
+"""A longer list is cut into groups, and blocks stay folded once a page holds this many steps."""
+MOST_EDGES = 150
+MOST_BRANCHES = 12
+MOST_GROUPS = 24
+
+
+class Group(StepOutline):
+    """Neighbouring steps of a long list, or branches of a wide block, drawn as one node that opens."""
+
+
+@dataclass(eq=False)
+class Page:
+    """A flow, or with ``block`` the inside of one of its steps. ``callers`` lead to a called flow."""
+
+    outline: Outline
+    block: StepOutline | None = None
+    callers: tuple[str, ...] = ()
+    chosen: dict[str, bool] = field(default_factory=dict)
+    """The steps that the user unfolded (True) or folded (False)."""
+
+    @property
+    def title(self) -> str:
+        return self.outline.name if self.block is None else self.block.name
+
+    def run_in(self, run: RunRecord | None) -> RunRecord | None:
+        """The run that this page shows, given the outermost one."""
+        for name in self.callers:
+            run = run[name].child if run is not None else None
+        return run
+
+    def inside(self, step: StepOutline) -> Page:
+        if step.called:
+            return Page(step.called, None, (*self.callers, step.name))
+        return Page(self.outline, step, self.callers)
+
+    def unfolded(self) -> set[str]:
+        """The steps whose lists are drawn: the outer ones first, for as long as there is room."""
+        lists = self.outline.ports if self.block is None else [*branches_of(self.block), *error_list(self.block)]
+        waiting = deque(step for branch in lists for step in steps_of(branch))
+        count, found = len(waiting), set()
+        while waiting:
+            step = waiting.popleft()
+            inner = [each for branch in foldable(step) for each in steps_of(branch)]
+            if foldable(step) and self.chosen.get(step.name, count + len(inner) <= MOST_STEPS):
+                found.add(step.name)
+                count += len(inner)
+                waiting += inner
+        return found
+
+
+def opens(step: StepOutline) -> bool:
+    """Whether its inside has a page of its own."""
+    return isinstance(step, Group) or step.kind == "DataFlow" or step.called is not None
+
+
+def foldable(step: StepOutline) -> list[BranchOutline]:
+    """The lists that can be drawn in its place."""
+    return error_list(step) if opens(step) else [*branches_of(step), *error_list(step)]
+
+
+def error_list(step: StepOutline) -> list[BranchOutline]:
+    return [step.on_failure] if step.on_failure else []
+
+
+def within(step: StepOutline) -> Iterator[StepOutline]:
+    """The flow's own steps that it stands for: itself, unless it is a group, and all inside it."""
+    if not isinstance(step, Group):
+        yield step
+    for branch in step.lists():
+        for each in branch.steps:
+            yield from within(each)
+
+
+def branches_of(block: StepOutline) -> list[BranchOutline]:
+    """Its branches, in groups if there are too many."""
+    if len(block.branches) <= MOST_BRANCHES:
+        return block.branches
+    found = []
+    for first, last in _slices(len(block.branches), MOST_BRANCHES):
+        group = Group(f"Branches {first + 1:,} to {last:,}", "Group", "group", branches=block.branches[first:last])
+        found.append(BranchOutline("", [group]))
+    return found
+
+
+def steps_of(branch: BranchOutline) -> list[StepOutline]:
+    """Its steps, in groups if there are too many. Edges only lead forward, so groups of neighbours form no cycle."""
+    steps = branch.steps
+    names = {step.name for step in steps}
+    if len(steps) <= MOST_STEPS and sum(e.source in names for step in steps for e in step.edges) <= MOST_EDGES:
+        return steps
+    groups: list[StepOutline] = []
+    homes: dict[str, str] = {}
+    for first, last in _slices(len(steps), MOST_GROUPS):
+        members = steps[first:last]
+        sources = dict.fromkeys(homes[e.source] for step in members for e in step.edges if e.source in homes)
+        group = Group(f"Steps {first + 1:,} to {last:,}", "Group", "group", f"from {members[0].name}")
+        group.edges, group.branches = [EdgeOutline(name) for name in sources], [BranchOutline("", members)]
+        homes |= dict.fromkeys((step.name for step in members), group.name)
+        groups.append(group)
+    return groups
+
+
+def _slices(count: int, most: int) -> Iterable[tuple[int, int]]:
+    sizes = (digit * 10**power for power in itertools.count(1) for digit in (1, 2, 5))
+    size = next(size for size in sizes if size * most >= count)
+    return [(first, min(first + size, count)) for first in range(0, count, size)]
