@@ -30,6 +30,7 @@ _HOMES = {
     "steps.http": "HttpRequest FetchIqa",
     "steps.mail": "Email",
     "steps.actions": "Action Command",
+    "views.palette": "palette",
     "api.flow": "Flow",
     "api.run": "Run",
     "api.workspace": "Workspace",

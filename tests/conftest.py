@@ -9,3 +9,18 @@ def own_workspace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NBFLOW_HOME", str(tmp_path / ".nbflow"))
     secrets.forget()
+
+
+@pytest.fixture
+def probe():
+    from tests.support.steps import Probe
+
+    made = Probe()
+    yield made
+    made.event("release").set()
+
+
+@pytest.fixture
+def short_grace(monkeypatch):
+    """Work that ignores a cancel is abandoned after a moment, not after five seconds."""
+    monkeypatch.setattr("nbflow.engine.cancel.GRACE_SECONDS", 0.3)

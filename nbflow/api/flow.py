@@ -236,10 +236,11 @@ class Flow:
             earlier = history.load(resume, Run) if isinstance(resume, str) else resume
             reuse = prepare_resume(run, plan, host, earlier, given, inputs, from_step)
         run.check = check
-        options = Options(max_parallel, dry_run, save_state, breakpoints, reuse, cluster)
+        background = background or bool(breakpoints)
+        options = Options(max_parallel, dry_run, save_state, breakpoints, reuse, cluster, background)
         session = Session(plan, run, host, options, [*history.listeners(keep), *self._listeners])
         self.last_run = run
-        for listener in watch(self, run, show, background or bool(breakpoints)):
+        for listener in watch(self, run, show, background):
             session.events.add(listener)
         return run, session
 

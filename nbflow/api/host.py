@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nbflow.api.workspace import Workspace
 from nbflow.errors import FlowError, WorkspaceError
 from nbflow.model.plan import Plan
 from nbflow.workspace.home import Home, find_home
@@ -21,7 +22,7 @@ class WorkspaceHost:
     def of(cls, plan: Plan) -> WorkspaceHost:
         """The flow's own workspace, as it is found now."""
         workspace = plan.definition.workspace
-        return cls(workspace.home if hasattr(workspace, "home") else find_home(workspace))
+        return cls(workspace.home if isinstance(workspace, Workspace) else find_home(workspace))
 
     def for_called(self, plan: Plan) -> WorkspaceHost:
         return self if plan.definition.workspace is None else self.of(plan)

@@ -102,8 +102,6 @@ class Run(RunRecord):
         lines = [f"The flow {self.flow!r} failed{called}. {error}"]
         if error.traceback and _showable(error) is None:
             lines.append(error.traceback.rstrip())
-        elif not error.traceback:
-            lines += map(mask, getattr(error.exception, "__notes__", ()))
         if others := self.errors[1:]:
             lines.append(f"{plural(len(others), 'more error')}:")
             lines += [f"  {other}" for other in others[:5]]
@@ -112,7 +110,7 @@ class Run(RunRecord):
 
 def _showable(error: Error) -> BaseException | None:
     """The user's exception, if Python may print it: its own traceback is not masked."""
-    if error.exception is None or not error.traceback:
+    if error.exception is None or not error.has_frames:
         return None
     text = "".join(traceback.format_exception(error.exception))
     return error.exception if mask(text) == text else None

@@ -37,10 +37,15 @@ def attempt_until_done(
         inner = _own_frame(node, frame)
         ctx = (BlockContext if node.is_block else StepContext)(node, record, upstream, inner, kept)
         outcome = _call(ctx, work) if node.timeout is None else _call_in_time(ctx, work, node.timeout, frame)
-        if not (outcome.failures and _will_retry(ctx, outcome.failures[0].error, frame)):
+        try:
+            again = outcome.failures and _will_retry(ctx, outcome.failures[0].error, frame)
+        except Cancelled:
+            again, outcome = False, ctx.cut_short()
+        if not again:
             if inner.ledger is not frame.ledger:
                 frame.ledger.add(inner.ledger)
             return outcome
+        record.effects = None
         for inside in node.inside():
             frame.records.own.pop(inside.name, None)
         record.iterations, record.troubled, record.child, record.message = [], None, None, ""
@@ -65,10 +70,7 @@ def _will_retry(ctx: StepContext, error: Error, frame: Frame) -> bool:
         return False
     if frame.token.cancelled or (ctx.node.is_block and frame.handler.aborter()):
         return False
-    try:
-        ctx.announce_retry(error.cause, retry.pause(attempts), frame.token)
-    except Cancelled:
-        return False
+    ctx.announce_retry(error.cause, retry.pause(attempts), frame.token)
     return True
 
 

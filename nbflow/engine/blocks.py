@@ -125,9 +125,10 @@ class BlockContext(StepContext):
         self._end_iteration(iteration, total)
         return outcome
 
-    def leave_undone(self, reason: str) -> None:
+    def leave_undone(self, stopped_by: str) -> None:
         """Note that a Stop kept further iterations from running."""
         if self.node.may_deliver():
+            reason = f"{stopped_by!r} stopped the flow before {self.name!r} had ended"
             self.frame.ledger.note(self.upstream, reason, everywhere=True)
 
     def call_flow(self, parameters: Mapping[str, Any], inputs: Mapping[str, Any]) -> RunRecord:

@@ -45,7 +45,7 @@ class _Keeper(logging.Handler):
         ctx = running.get()
         outside = running.set(None)
         try:
-            if ctx is not None:
+            if ctx is not None and record.name.partition(".")[0] != "nbflow":
                 ctx.record.add_log(f"{self.format(record)}\n")
             # Python prints warnings by itself only while there is no handler, and this one must not silence it.
             if record.levelno >= logging.WARNING and self._is_alone(record.name):

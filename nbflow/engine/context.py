@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 def current() -> StepContext | None:
-    """The context of the step whose code this thread is running, for connections and other code that is not given it."""
+    """The context of the step that this thread is running, for connections and other code that is not given it."""
     return running.get()
 
 
@@ -45,7 +45,8 @@ class StepContext:
     """
 
     __slots__ = (
-        "claimed", "effects", "final", "frame", "inner_retries", "input", "kept", "node", "outcome", "record", "upstream",
+        "claimed", "effects", "final", "frame", "inner_retries", "input", "kept", "node", "outcome", "record",
+        "upstream",
     )  # fmt: skip
 
     def __init__(self, node: Node, record: StepRecord, upstream: Claims, frame: Frame, kept: dict[str, Any]) -> None:
@@ -121,7 +122,7 @@ class StepContext:
         return as_table(self.read(source), source.name or setting)
 
     def connection(self, connection: Any) -> Any:
-        """A connection, or the flow's under that key. It is opened now, if it is not yet, and closed when the run ends."""
+        """A connection, or the flow's under that key. It opens on first use, and closes when the run ends."""
         found = self.node.plan.connection(connection) if isinstance(connection, str) else connection
         if isinstance(found, AbstractContextManager) and hasattr(found, "actions"):
             self.frame.execution.session.connections.hold(id(found), lambda: found)
@@ -233,6 +234,13 @@ class StepContext:
     def cancelled(self) -> bool:
         """Whether the attempt has timed out or the run was cancelled. A long function should look, and return."""
         return self.frame.token.cancelled
+
+    @property
+    def why_halted(self) -> str | None:
+        """``"was cancelled"`` or ``"timed out"``, once the attempt is cancelled."""
+        if not self.cancelled:
+            return None
+        return "was cancelled" if self.frame.execution.session.token.cancelled else "timed out"
 
     def check(self) -> None:
         """End the attempt here if it is cancelled."""

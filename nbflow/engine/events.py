@@ -32,7 +32,7 @@ class Listener:
         """The step made progress, or began another attempt."""
 
     def step_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
-        """Also comes, with no ``step_started``, for a step that its edges skip; but not for the steps inside that one."""
+        """Also comes, with no ``step_started``, for a skipped step, but not for the steps inside it."""
 
     def iteration_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
         """``scope`` is the iteration and ``step`` its loop. Its data may be dropped after this."""

@@ -20,7 +20,7 @@ _MOST_FRAMES = 30
 class Error:
     """Why a step failed. ``exception`` is None in a run that was read from the history.
 
-    ``traceback`` starts at the user's own code, and is empty for an error that nbflow itself explains.
+    ``traceback`` starts at the user's own code, and holds only notes for an error that nbflow explains.
     ``handled`` says that a Catch, an ``on_error`` or an ``errors_into`` dealt with it.
     """
 
@@ -38,7 +38,7 @@ class Error:
     def of(cls, exception: BaseException, step: str, flow: str) -> Error:
         explained = isinstance(exception, NbflowError)
         own = None if explained else _users_frames(exception.__traceback__)
-        text = ""
+        text = "\n".join(getattr(exception, "__notes__", ()))
         if own is not None:
             exception.__traceback__ = own
             text = "".join(traceback.format_exception(exception, limit=_MOST_FRAMES))
@@ -49,11 +49,15 @@ class Error:
         return cls(step, mask(message), type(exception).__name__, exception, mask(text), flow)
 
     @property
+    def has_frames(self) -> bool:
+        return "Traceback (most recent call last)" in self.traceback
+
+    @property
     def cause(self) -> str:
         """The message, after the exception's type where that is part of the explanation."""
         if not self.message:
             return self.type
-        return f"{self.type}: {self.message}" if self.traceback else self.message
+        return f"{self.type}: {self.message}" if self.has_frames else self.message
 
     def __str__(self) -> str:
         return f"Step {self.step!r}: {self.cause}"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from nbflow.engine.execution import Execution
     from nbflow.engine.failures import Error
-    from nbflow.model.plan import Plan
+    from nbflow.model.plan import Node, Plan
 
 
 class Host(Protocol):
@@ -54,6 +54,8 @@ class Claim:
     stranded = ""
     """Why its step's output was dropped. It is spoiled once a later step runs without that output."""
     saved = False
+    doubts: tuple[Node, ...] = ()
+    """The steps after it that failed or were disabled, with the calls and loops around them."""
 
     def subject(self) -> str:
         """What a warning says was not saved, or nothing if there is nothing to save."""
@@ -68,6 +70,12 @@ class Claim:
 
     def spoil(self, reason: str) -> None:
         self.spoiled = self.spoiled or reason
+
+    def is_saved_by(self, node: Node, execution: Execution) -> bool:
+        """Whether ``node`` is its ``save_after`` step, and nothing on the way there may have kept rows from it."""
+        if self.save_after != node.name or self.owner is not execution or self.stranded:
+            return False
+        return not any(node.descends_from(doubt) for doubt in self.doubts)
 
 
 class Watermark(Claim):

@@ -28,8 +28,8 @@ class Start(NamedTuple):
 def run_step(start: Start, frame: Frame) -> Outcome:
     """Run a step to its end, error branch included. Only ``Abandoned`` is ever raised."""
     node, session = start.node, frame.execution.session
-    # A step that saves state by its success must be judged on the troubles inside it alone.
-    saves = [c for c in start.upstream if c.save_after == node.name and c.owner is frame.execution]
+    saves = [claim for claim in start.upstream if claim.is_saved_by(node, frame.execution)] if start.upstream else None
+    # Its own ledger tells the troubles inside such a step from those of other branches.
     inner = frame.execution.derive(frame, ledger=Ledger()) if saves else frame
     debugger, takes_slot = session.debugger, frame.threaded and not node.is_block
     if debugger:
@@ -54,7 +54,7 @@ def run_step(start: Start, frame: Frame) -> Outcome:
         if saves and not any(trouble.upstream.intersection(saves) for trouble in inner.ledger.troubles):
             session.save_early(saves)
     if record.status != "failed":
-        _end(record, frame, outcome.output)
+        _end(node, record, frame, outcome.output)
     return outcome
 
 
@@ -83,7 +83,7 @@ def _work(start: Start, frame: Frame) -> tuple[StepRecord | None, Outcome]:
     if not node.enabled and fault is None:
         record.status, record.skip, record.message = "skipped", "disabled", "It is disabled."
         if node.may_deliver():
-            frame.ledger.note(upstream, f"{node.name!r} is disabled", everywhere=True)
+            _note_undelivered(start, frame, f"{node.name!r} is disabled")
         return record, Outcome(pipeline, upstream)
     execution.session.events.emit("step_started", execution.record, frame.records, record)
     outcome = attempt_until_done(node, record, upstream, frame, fault)
@@ -125,10 +125,10 @@ def _fail(start: Start, frame: Frame, record: StepRecord, outcome: Outcome) -> O
     record.status = "failed"
     record.error = error = outcome.failures[0].error
     record.message = error.cause if error.step == node.name else f"{error.step!r} failed."
-    frame.ledger.note(start.upstream, f"{error.step!r} failed", everywhere=True)
+    _note_undelivered(start, frame, f"{error.step!r} failed")
     for claim in outcome.claims - start.upstream:
         claim.stranded = claim.stranded or f"{node.name!r} failed, so its rows were not passed on"
-    _end(record, frame, start.input)
+    _end(node, record, frame, start.input)
 
     failures, action = outcome.failures, node.on_error
     if node.on_failure:
@@ -148,9 +148,18 @@ def _fail(start: Start, frame: Frame, record: StepRecord, outcome: Outcome) -> O
     return Outcome(start.input, outcome.claims, failures, outcome.stopped_by)
 
 
-def _end(record: StepRecord, frame: Frame, output: Pipeline) -> None:
+def _note_undelivered(start: Start, frame: Frame, reason: str) -> None:
+    frame.ledger.note(start.upstream, reason, everywhere=True)
+    for claim in start.upstream:
+        if claim.save_after:
+            claim.doubts += tuple(each for each in (*frame.place, start.node) if isinstance(each, Node))
+
+
+def _end(node: Node, record: StepRecord, frame: Frame, output: Pipeline) -> None:
     execution = frame.execution
     record.output = output
+    if node.branch is execution.plan.main:
+        execution.record.output = output
     record.snapshot = execution.variables.snapshot
     record.seconds = time.time() - (record.started or 0.0)
     if record.message:

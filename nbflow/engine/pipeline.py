@@ -10,6 +10,7 @@ import heapq
 import itertools
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,9 @@ from nbflow.language.values import isolate
 
 _ids = itertools.count(1)
 _REMOVED = object()
+
+rehearsing: ContextVar[bool] = ContextVar("nbflow dry run", default=False)
+"""Whether this thread works for a dry run. To any other, what the dry run withheld is simply not there."""
 
 Lineage = tuple[int, tuple["Lineage", ...]]
 """A write's id and the lineages of those it replaced. It holds no values, so replaced data can be freed."""
@@ -53,7 +57,7 @@ class Write:
     ``whole=False`` the value is only its first rows.
     """
 
-    __slots__ = ("_load", "_value", "lineage", "rank", "shape", "step", "watchers", "whole")
+    __slots__ = ("__weakref__", "_load", "_value", "lineage", "rank", "shape", "step", "watchers", "whole")
 
     def __init__(
         self,
@@ -84,6 +88,11 @@ class Write:
     @property
     def removed(self) -> bool:
         return self._value is _REMOVED
+
+    @property
+    def absent(self) -> bool:
+        value = self._value
+        return value is _REMOVED or (type(value) is Withheld and not rehearsing.get())
 
     @property
     def held(self) -> bool:
@@ -173,6 +182,8 @@ class Pipeline(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         write = self.entry(name)
         if write is None:
+            if (hidden := self._writes.get(name)) is not None and not hidden.removed:
+                raise UnknownName(f"there is no property {name!r}: the dry run skipped {hidden.step!r}.")
             raise UnknownName(f"there is no property {name!r} in the pipeline. {suggest(name, self)}")
         for watcher in write.watchers:
             watcher(self)
@@ -194,7 +205,7 @@ class Pipeline(Mapping[str, Any]):
         return iter(self.entries())
 
     def __len__(self) -> int:
-        return sum(not write.removed for write in self._writes.values())
+        return sum(not write.absent for write in self._writes.values())
 
     def __repr__(self) -> str:
         shown = [f"{name}: {w.shape[0]:,} x {w.shape[1]:,}" if w.shape else name for name, w in self.entries().items()]
@@ -206,11 +217,11 @@ class Pipeline(Mapping[str, Any]):
     def entry(self, name: str) -> Write | None:
         """The write behind a property, for looking without copying or loading."""
         write = self._writes.get(name)
-        return None if write is None or write.removed else write
+        return None if write is None or write.absent else write
 
     def entries(self) -> dict[str, Write]:
         """Every property's write, in the order in which the names first appeared."""
-        present = [(name, write) for name, write in self._writes.items() if not write.removed]
+        present = [(name, write) for name, write in self._writes.items() if not write.absent]
         return dict(sorted(present, key=lambda item: item[1].rank))
 
     def put(self, name: str, write: Write) -> Pipeline:
@@ -266,10 +277,10 @@ def meet(pipelines: Sequence[Pipeline]) -> Pipeline:
 
 def concatenate(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """One table with the rows of all. Whole numbers stay whole in a column that some of the tables lack."""
-    filled = [table for table in tables if len(table)] or tables[:1]
+    filled = [table for table in tables if len(table)] or [tables[0]]
     shared = set.intersection(*(set(table.columns) for table in filled))
     nullable = {"i": "Int64", "u": "UInt64", "b": "boolean"}
-    for index, table in enumerate(filled := list(filled)):
+    for index, table in enumerate(filled):
         if len(table.columns) > len(shared):
             gaps = {
                 name: nullable[t.kind] for name, t in table.dtypes.items() if name not in shared and t.kind in nullable
@@ -291,8 +302,6 @@ def _settle(name: str, writes: list[Write]) -> Write:
         merged: Write = Appended(appends[0].step, appends[0].base, parts)
     elif len(present) > 1:
         merged = Ambiguous(name, present)
-    elif len(heads) == 1:
-        return heads[0]
     else:
         return present[0]
     merged.rank = min(head.rank for head in heads)

@@ -62,7 +62,7 @@ class StepRecord:
     snapshot: Mapping[str, Any] | None = None
     """The variables when it ended. Shared with other records: read ``variables`` instead."""
     edges: tuple[str, ...] = ()
-    """The state of each of its incoming edges: taken, excused, declined, blocked, dead, broken, or empty if unsettled."""
+    """Each incoming edge's state: taken, excused, declined, blocked, dead, broken, or empty if unsettled."""
     started: float | None = None
     seconds: float = 0.0
     attempts: int = 0
@@ -135,7 +135,7 @@ class StepRecord:
         return self.outline.source if self.outline.source in self.input else table
 
     def shown_iteration(self, name: str) -> Records | None:
-        """The iteration that stands for all: the first that failed, else the first where ``name`` did, else the last."""
+        """The iteration to show: the first that failed, else the first where ``name`` did, else the last."""
         troubled = [self.iterations[index] for index in sorted(self.troubled or ())]
         failed = next((each for each in troubled if each.status == "failed"), None)
         if failed is None:

@@ -134,9 +134,10 @@ class RunRecord:
         """
         columns = ["step", "kind", "status", "rows", "seconds", "attempts", "message", "error"]
         rows = [
-            (r.name, r.outline.kind, r.status, rows_written(r), r.seconds, r.attempts, r.message, r.error and r.error.message)
+            (r.name, r.outline.kind, r.status, rows_written(r), r.seconds, r.attempts, r.message, error)
             for r in self.steps.values()
-        ]  # fmt: skip
+            for error in [r.error.message if r.error else None]
+        ]
         return pd.DataFrame(rows, columns=columns).astype({"rows": "Int64", "error": "str"})
 
     def render(self, template: str, at: str | StepRecord | None = None, **names: Any) -> Any:

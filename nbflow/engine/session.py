@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nbflow.engine import ledger
 from nbflow.engine.cancel import Token
@@ -19,10 +19,15 @@ from nbflow.engine.debugger import Debugger
 from nbflow.engine.events import Events, Listener
 from nbflow.engine.execution import Execution
 from nbflow.engine.ledger import Claim, Host
+from nbflow.engine.pipeline import rehearsing
 from nbflow.engine.resume import Reuse
 from nbflow.engine.run import RunRecord
 from nbflow.engine.threads import POLL_SECONDS, Slots, Team
+from nbflow.errors import FlowError, StepError, require
 from nbflow.model.plan import Plan
+
+if TYPE_CHECKING:
+    from nbflow.engine.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -35,6 +40,8 @@ class Options:
     pause_before: frozenset[str] = frozenset()
     reuse: Reuse | None = None
     cluster: Any = None
+    background: bool = False
+    """Whether the run has a thread of its own. Only such a run can pause."""
 
 
 class Holdings:
@@ -53,7 +60,7 @@ class Holdings:
             if self._released:
                 # Only an abandoned step comes this late, and nothing else would let go of it.
                 self.release()
-            return found[1]  # type: ignore[no-any-return]
+            return found[1]
 
     def release(self) -> list[tuple[object, Exception]]:
         """Leave them all, the latest first, and give those that raised."""
@@ -66,6 +73,16 @@ class Holdings:
             except Exception as fault:
                 faults.append((manager, fault))
         return faults
+
+
+def _join(cluster: object) -> Cluster:
+    try:
+        require("distributed", "dask", "cluster=")
+    except StepError as error:
+        raise FlowError(str(error)) from None
+    from nbflow.engine.cluster import Cluster
+
+    return Cluster(cluster)
 
 
 class Session:
@@ -85,9 +102,10 @@ class Session:
         self.interrupt: KeyboardInterrupt | None = None
         self.execution = Execution(self, plan, record, host, options.reuse)
         self.events = Events(listeners, self.execution.warn)
-        self.debugger = Debugger(self, options.pause_before) if options.pause_before else None
+        self.debugger = Debugger(self, options.pause_before) if options.background else None
         self._done = threading.Event()
         self._raised: KeyboardInterrupt | None = None
+        self.cluster = None if options.cluster is None else self.held.hold(_join, lambda: _join(options.cluster))
         record.dry_run, record.session = options.dry_run, self
 
     def run(self) -> None:
@@ -149,6 +167,7 @@ class Session:
 
     def _run(self, threaded: bool) -> None:
         execution = self.execution
+        before = rehearsing.set(self.dry_run)
         try:
             with capturing():
                 execution.run(self.token, threaded)
@@ -157,9 +176,11 @@ class Session:
             self.record.steps.abandon()
             execution.cancelled = True
         except BaseException as fault:
+            # A fault of the engine's own. It must end the run like any other, and save nothing.
             self.lifeline.abandon()
             self.record.steps.abandon()
             execution.fail(fault, self.record.outline.start_name)
+        rehearsing.reset(before)
         try:
             self._close_and_save()
         finally:

@@ -1,6 +1,6 @@
 """Threads for steps that overlap, and the limit on how many of them work at once.
 
-They are daemon threads, unlike those of ``concurrent.futures``, so that an abandoned step cannot keep the process alive.
+They are daemon threads, unlike those of ``concurrent.futures``, so an abandoned step cannot keep the process alive.
 """
 
 from __future__ import annotations

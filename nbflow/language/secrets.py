@@ -8,6 +8,7 @@ import json
 import os
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 from urllib.parse import quote, quote_plus
@@ -19,7 +20,7 @@ MASK = "***"
 SHORTEST_MASKED = 3
 
 _lock = threading.Lock()
-_spellings: set[str] = set()
+_spellings: frozenset[str] = frozenset()
 _pattern: re.Pattern[str] | None = None
 
 
@@ -75,12 +76,17 @@ def reveal(value: Any) -> Any:
 
 def protect(value: object) -> None:
     """Mask this password or token for the rest of the process. Anything but text is ignored."""
-    global _pattern
-    if not isinstance(value, str) or len(value) < SHORTEST_MASKED or value in _spellings:
-        return
+    if isinstance(value, str) and len(value) >= SHORTEST_MASKED and value not in _spellings:
+        adopt(spelling for spelling in _spell(value) if len(spelling) >= SHORTEST_MASKED)
+
+
+def adopt(found: Iterable[str]) -> None:
+    """Mask exactly these texts, such as the ``spellings`` of another process."""
+    global _pattern, _spellings
     with _lock:
-        _spellings.update(spelling for spelling in _spell(value) if len(spelling) >= SHORTEST_MASKED)
-        _pattern = re.compile("|".join(map(re.escape, sorted(_spellings, key=len, reverse=True))))
+        if new := frozenset(found) - _spellings:
+            _spellings |= new
+            _pattern = re.compile("|".join(map(re.escape, sorted(_spellings, key=len, reverse=True))))
 
 
 def mask(text: str) -> str:
@@ -88,11 +94,16 @@ def mask(text: str) -> str:
     return text if _pattern is None else _pattern.sub(MASK, text)
 
 
+def spellings() -> frozenset[str]:
+    """Every text that is masked. It is the same object until another value is protected."""
+    return _spellings
+
+
 def forget() -> None:
     """Stop masking every value protected so far."""
-    global _pattern
+    global _pattern, _spellings
     with _lock:
-        _spellings.clear()
+        _spellings = frozenset()
         _pattern = None
 
 

@@ -91,10 +91,8 @@ class Node:
 
     def loops(self) -> list[Node]:
         """The loops that repeat it, from the nearest."""
-        held = (self, *self.around())
-        return [
-            owner for node in held if (owner := node.branch.owner) and owner.step.repeats and node.branch in owner.branches
-        ]  # fmt: skip
+        lists = [node.branch for node in (self, *self.around())]
+        return [owner for each in lists if (owner := each.owner) and owner.step.repeats and each in owner.branches]
 
     def descends_from(self, other: Node) -> bool:
         """Whether edges lead from ``other``, or a block around it, to this step or a block around it."""
@@ -102,7 +100,8 @@ class Node:
         mine = next((node for node in (self, *self.around()) if node.branch in theirs), None)
         if mine is None:
             return False
-        seen, pending = set(), [mine]
+        seen: set[Node] = set()
+        pending = [mine]
         while pending:
             sources = {link.source for link in pending.pop().incoming} - seen
             seen |= sources
@@ -162,7 +161,7 @@ class Plan:
             Inner("on failure", definition.on_failure, ("error",)),
             Inner("cleanup", definition.cleanup, ("error",)),
         ]
-        self._explicit = _explicit_names(ports)
+        self._explicit, self.depth = _survey(ports)
         self._repeats: dict[str, int] = {}
         self.ports = [self._branch(port, None, frozenset({"run"})) for port in ports]
         self.main, self.on_failure, self.cleanup = self.ports
@@ -269,16 +268,18 @@ def _compiled(kind: type[Step]) -> list[tuple[str, Setting]]:
     return [(key, t) for key, t in settings_of(kind).items() if isinstance(t, Setting) and key not in COMMON]
 
 
-def _explicit_names(ports: list[Inner]) -> set[str]:
-    """The names that steps were given. This first walk also refuses a flow that is too large or too deep."""
+def _survey(ports: list[Inner]) -> tuple[set[str], int]:
+    """The names that steps were given, and how deep blocks and calls nest. It refuses a flow that is too large."""
     names: set[str] = set()
+    deepest = 0
     pending = [(step, 0) for port in ports for step in port.steps]
     for count, (step, depth) in enumerate(pending, 1):
         if max(count, len(pending)) > MOST_STEPS:
             raise FlowError(f"A flow can have {MOST_STEPS:,} steps at most. Use ForEach for work that repeats.")
-        if depth > DEEPEST_NESTING:
+        deepest = max(deepest, depth + (called.depth + 1 if (called := step.called()) else 0))
+        if deepest > DEEPEST_NESTING:
             raise FlowError(
-                f"Step {step.name or step.default_name()!r}: blocks can nest {DEEPEST_NESTING} deep at most. "
+                f"Step {step.name or step.default_name()!r}: blocks and calls can nest {DEEPEST_NESTING} deep at most. "
                 "Use edges with conditions in one list instead."
             )
         if step.name in names:
@@ -288,4 +289,4 @@ def _explicit_names(ports: list[Inner]) -> set[str]:
         pending += [
             (each, depth + 1) for steps in (step.on_failure, *(i.steps for i in step.inner())) for each in steps
         ]
-    return names
+    return names, deepest

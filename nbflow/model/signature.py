@@ -78,7 +78,7 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, pd.DataFrame | pd.Series):
-        return [value.to_csv()]
+        return _table_parts(pd.DataFrame(value))
     if isinstance(value, np.ndarray):
         return [value.tolist()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -86,3 +86,10 @@ def _parts(value: Any) -> list[Any] | None:
     if callable(value) and inspect.isfunction(type(value).__call__):
         return [type(value).__call__, getattr(value, "__wrapped__", None)]
     return None
+
+
+def _table_parts(table: pd.DataFrame) -> list[Any]:
+    # Text stands in for objects, which may be lists or dicts that pandas cannot hash.
+    columns = [column.astype(str) if column.dtype == object else column for _, column in table.items()]
+    hashes = [hashlib.sha256(pd.util.hash_pandas_object(column).to_numpy().data).hexdigest() for column in columns]
+    return [list(table.columns), [str(kind) for kind in table.dtypes], hashes]

@@ -133,7 +133,5 @@ class Log(Step):
     def run(self, ctx: StepContext) -> None:
         message = mask(ctx.text("message"))
         ctx.say(message)
-        if _logger.isEnabledFor(logging.INFO) and _logger.propagate:
-            _logger.info("%s", message)
-        else:
-            ctx.log(message)
+        ctx.log(message)
+        _logger.info("%s", message)

@@ -80,9 +80,10 @@ class Parallel(Step):
 
 
 class TryCatch(Step):
-    """Run ``steps``. If one fails, start no other, and run ``catch`` on the failed step's input, with ``error`` in scope.
+    """Run ``steps``. If one fails, start no other, and run ``catch`` on the failed step's input.
 
-    A caught error leaves the run ``succeeded``, and its message goes to ``variable``. A Stop or a cancel is not caught.
+    ``catch`` has ``error`` in scope, and its message goes to ``variable``. A caught error leaves the run ``succeeded``.
+    A Stop or a cancel is not caught.
 
     Example::
 

@@ -12,6 +12,7 @@ import pandas as pd
 from nbflow.engine.blocks import BlockContext
 from nbflow.engine.frame import Outcome, combine
 from nbflow.engine.pipeline import Appended, Pipeline, UnknownName, Write, concatenate
+from nbflow.engine.record import Records
 from nbflow.errors import DataError, FlowError, StepError, plural, suggest
 from nbflow.language.templates import compile_value
 from nbflow.language.values import Row, rows
@@ -41,10 +42,10 @@ class _Items(settings.Table):
 
 
 class _Collector:
-    """What the iterations wrote to the properties in ``collect``."""
+    """What the iterations wrote to the properties in ``collect``. It is read only when the loop ends."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._found: dict[str, dict[int, Any]] = {name: {} for name in names}
+        self._found: dict[str, dict[int, Pipeline]] = {name: {} for name in names}
         self._rejected: dict[str, dict[int, list[Write]]] = {}
 
     def take(self, index: int, before: Pipeline, after: Pipeline) -> None:
@@ -56,11 +57,11 @@ class _Collector:
                 known = set(old.parts) if isinstance(old, Appended) else set()
                 self._rejected.setdefault(name, {})[index] = [part for part in new.parts if part not in known]
             else:
-                found[index] = after[name]
+                found[index] = Pipeline().with_writes({name: new})
 
     def give(self, ctx: BlockContext, appended_already: bool) -> None:
         for name, found in self._found.items():
-            values = [found[index] for index in sorted(found)]
+            values = [found[index][name] for index in sorted(found)]
             tables = [value for value in values if isinstance(value, pd.DataFrame)]
             if values or name not in self._rejected:
                 ctx.put(name, values if len(tables) < len(values) else concatenate(tables or [pd.DataFrame()]))
@@ -119,50 +120,18 @@ class ForEach(Step):
 
     def run(self, ctx: BlockContext) -> None:
         items = ctx.decide("items", lambda: self._items(ctx))
-        pending = enumerate(rows(items) if isinstance(items, pd.DataFrame) else items)
-        collector, lock = _Collector(self.collect), threading.Lock()
-        halting: dict[int, Outcome] = {}
-        rejected: dict[int, str] = {}
-
-        def work() -> None:
-            while True:
-                with lock:
-                    if halting or ctx.halted or (following := next(pending, None)) is None:
-                        return
-                    index, item = following
-                    iteration = ctx.next_iteration(_label(item))
-                outcome = ctx.run_iteration(
-                    iteration, ctx.input, {self.as_: item}, total=len(items), may_reject=bool(self.errors_into)
-                )
-                if outcome.failures and self.errors_into and not ctx.cancelled:
-                    rejected[index] = outcome.failures[0].error.message or outcome.failures[0].error.type
-                    for failure in outcome.failures:
-                        failure.error.handled = True
-                    outcome = Outcome(ctx.input, stopped_by=outcome.stopped_by)
-                if outcome.failures or outcome.stopped_by or outcome.cut:
-                    halting[index] = outcome
-                if not outcome.failures:
-                    try:
-                        collector.take(index, ctx.input, outcome.output)
-                    except BaseException as fault:
-                        faults.append(fault)
-                        halting[index] = Outcome(ctx.input)
-
-        faults: list[BaseException] = []
-        ctx.together([work] * min(self.parallel, len(items)))
-        outcome = combine([halting[index] for index in sorted(halting)], [ctx.input], ended=False)
-        ran = len(ctx.record.iterations)
+        rounds = _Rounds(self, ctx, items)
+        ctx.together([rounds.work] * min(self.parallel, len(items)))
+        outcome = combine([rounds.halting[index] for index in sorted(rounds.halting)], [ctx.input], ended=False)
+        ran, rejected = len(ctx.record.iterations), dict(sorted(rounds.rejected.items()))
         if ran < len(items) and outcome.stopped_by:
-            ctx.leave_undone(f"{outcome.stopped_by!r} stopped the flow before {ctx.name!r} had ended")
-        ctx.adopt(replace(outcome, cut=outcome.cut or (ran < len(items) and not halting)))
+            ctx.leave_undone(outcome.stopped_by)
+        ctx.adopt(replace(outcome, cut=outcome.cut or (ran < len(items) and not rounds.halting)))
         if outcome.failures:
             return
-        if faults:
-            raise faults[0]
-        collector.give(ctx, appended_already=False)
+        rounds.collector.give(ctx, appended_already=False)
         if self.errors_into:
-            order = sorted(rejected)
-            ctx.reject(self.errors_into, self._as_rows(items, order), [rejected[index] for index in order])
+            ctx.reject(self.errors_into, self._as_rows(items, list(rejected)), rejected.values())
         ctx.say(f"Ran {ran:,} of {plural(len(items), 'item')}{f', {len(rejected):,} rejected' if rejected else ''}.")
 
     def _items(self, ctx: BlockContext) -> pd.DataFrame | list[Any]:
@@ -193,10 +162,51 @@ class ForEach(Step):
         return pd.DataFrame({self.as_: pd.Series([items[position] for position in positions])})
 
 
+class _Rounds:
+    """The iterations of one ForEach, which any number of threads take in item order."""
+
+    def __init__(self, step: ForEach, ctx: BlockContext, items: pd.DataFrame | list[Any]) -> None:
+        self.collector = _Collector(step.collect)
+        self.halting: dict[int, Outcome] = {}
+        """The outcomes that keep further iterations from starting."""
+        self.rejected: dict[int, str] = {}
+        self._step, self._ctx, self._total = step, ctx, len(items)
+        self._pending = iter(rows(items) if isinstance(items, pd.DataFrame) else items)
+        self._lock = threading.Lock()
+
+    def work(self) -> None:
+        ctx = self._ctx
+        while True:
+            with self._lock:
+                index = len(ctx.record.iterations)
+                if self.halting or index == self._total or (ctx.halted and not ctx.is_reused(index)):
+                    return
+                item = next(self._pending)
+                iteration = ctx.next_iteration(_label(item))
+            self._run(iteration, item)
+
+    def _run(self, iteration: Records, item: Any) -> None:
+        ctx, may_reject = self._ctx, bool(self._step.errors_into)
+        outcome = ctx.run_iteration(
+            iteration, ctx.input, {self._step.as_: item}, total=self._total, may_reject=may_reject
+        )
+        if not outcome.failures:
+            self.collector.take(iteration.index, ctx.input, outcome.output)
+        elif may_reject and not ctx.cancelled:
+            error = outcome.failures[0].error
+            self.rejected[iteration.index] = error.message or error.type
+            for failure in outcome.failures:
+                failure.error.handled = True
+            outcome = Outcome(ctx.input, stopped_by=outcome.stopped_by)
+        if outcome.failures or outcome.stopped_by or outcome.cut:
+            self.halting[iteration.index] = outcome
+
+
 class While(Step):
     """Run ``steps`` again and again while the condition holds. Each iteration gets the last one's output.
 
-    The properties in ``collect`` come out with what every iteration wrote to them. Passing ``max_iterations`` is an error.
+    The properties in ``collect`` come out with what every iteration wrote to them. Passing ``max_iterations`` is
+    an error.
 
     Example::
 
@@ -249,7 +259,7 @@ class While(Step):
                 collector.take(count, before, last.output)
             count += 1
         if last.stopped_by:
-            ctx.leave_undone(f"{last.stopped_by!r} stopped the flow before {ctx.name!r} had ended")
+            ctx.leave_undone(last.stopped_by)
         ctx.adopt(last)
         collector.give(ctx, appended_already=True)
         ctx.say(f"Ran {plural(count, 'iteration')}.")

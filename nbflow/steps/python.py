@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from types import CoroutineType
 from typing import Any, Unpack
 
 import pandas as pd
 from traitlets import Bool
 
-from nbflow.engine.context import StepContext
+from nbflow.engine.context import StepContext, current
 from nbflow.engine.pipeline import Pipeline, Write
 from nbflow.errors import FlowError, StepError, plural
-from nbflow.language.binding import Binding
+from nbflow.language.binding import Binding, wait_for
 from nbflow.model import settings
 from nbflow.model.plan import Node
 from nbflow.model.step import Common, Step
@@ -72,7 +75,8 @@ class Python(Step):
         super().__init__(function=function, into=into, writes=writes, local=local, **common)
 
     def default_name(self) -> str:
-        function = getattr(self.function, "func", self.function)
+        given = self.function if self.trait_has_value("function") else None
+        function = getattr(given, "func", given)
         name = getattr(function, "__name__", None)
         return name if isinstance(name, str) and name != "<lambda>" else "Python"
 
@@ -90,19 +94,43 @@ class Python(Step):
 
     def run(self, ctx: StepContext) -> None:
         compiled = ctx.node.compiled
-        result, into = compiled["function"].call(ctx.scope()), compiled["into"]
+        binding, into = compiled["function"], compiled["into"]
+        args, kwargs = binding.arguments(ctx.scope())
+        cluster = ctx.frame.execution.session.cluster
+        if cluster is None or self.local or "ctx" in binding.names:
+            result = _call(binding.function, args, kwargs, into)
+        else:
+            given = dict(zip(binding.names, args, strict=False)) | kwargs
+            parts = {f"its argument {name!r}": value for name, value in given.items()}
+            parts["its function, or something that it refers to,"] = binding.function
+            result = cluster.call(ctx, functools.partial(_call, binding.function, args, kwargs, into), parts)
         if result is None:
             return
         if not isinstance(into, str):
-            for name, value in zip(into, _unpacked(result, into), strict=True):
+            for name, value in zip(into, result, strict=True):
                 ctx.put(name, value)
             return
         write = ctx.put(into, result)
-        if write.shape and self.into is None and not any(isinstance(each, int) and each for each in ctx.frame.place):
+        if write.shape and self.into is None and not ctx.first_user((_ForgottenInto, ctx.node)):
             _ForgottenInto(ctx, into, write)
 
 
 Step.for_function = Python
+
+
+def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], into: str | Sequence[str]) -> Any:
+    """All that runs the user's code, and so happens on a worker if there is a cluster."""
+    result = function(*args, **kwargs)
+    if type(result) is CoroutineType:
+        result = wait_for(_until_cancelled(result))
+    return result if result is None or isinstance(into, str) else _unpacked(result, into)
+
+
+async def _until_cancelled(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    task, ctx = asyncio.ensure_future(coroutine), current()
+    assert ctx is not None
+    with ctx.on_cancel(lambda: task.get_loop().call_soon_threadsafe(task.cancel)):
+        return await task
 
 
 def _unpacked(result: Any, names: Sequence[str]) -> list[Any]:
@@ -125,14 +153,14 @@ class _ForgottenInto:
         result.watchers += (self._result_read,)
         for argument in ctx.compiled["function"].names:
             if argument != name and (given := ctx.input.entry(argument)) is not None and given.shape:
-                given.watchers += (lambda pipeline, argument=argument: self._given_read(pipeline, argument),)  # type: ignore[misc]
+                given.watchers += (functools.partial(self._given_read, argument),)
                 self._watched.append(given)
         ctx.at_end(self._report)
 
     def _result_read(self, _: Pipeline) -> None:
         self._used = True
 
-    def _given_read(self, pipeline: Pipeline, argument: str) -> None:
+    def _given_read(self, argument: str, pipeline: Pipeline) -> None:
         if (result := pipeline.entry(self._name)) is not None and result.id == self._id:
             self._stale = argument
 
@@ -141,6 +169,6 @@ class _ForgottenInto:
             write.watchers = ()
         if self._stale and not self._used:
             self._execution.warn(
-                f"Step {self._name!r}: nothing read the table that it returned, while a later step read {self._stale!r} "
-                f"as it was before. To replace that table, write Python(..., into={self._stale!r})."
+                f"Step {self._name!r}: nothing read the table that it returned, while a later step read "
+                f"{self._stale!r} as it was before. To replace that table, write Python(..., into={self._stale!r})."
             )

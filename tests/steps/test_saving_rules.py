@@ -300,3 +300,12 @@ def test_a_remembered_parameter_keeps_its_type():
     moment = pd.Timestamp("2024-05-01 12:00:00.000000001", tz="Europe/Oslo")
     run(watermarked(advance(lambda: moment)))
     assert (since(), since().tz) == (moment, moment.tz)
+
+
+@pytest.mark.parametrize(("on_the_way", "offered_again"), [(True, 1), (False, 0)])
+def test_save_after_does_not_save_past_a_failure_on_the_way_to_its_step(on_the_way, offered_again):
+    failing = nf.TryCatch(nf.Raise("down"), after="DeltaHash")
+    done = nf.Log("done", after="TryCatch" if on_the_way else "DeltaHash")
+    flow = nf.Flow("f", [nf.DeltaHash("t", key="id", save_after="Log"), failing, done])
+    runs = [flow.run(input={"t": [{"id": 1}]}, max_parallel=1) for _ in range(2)]
+    assert len(runs[1]["DeltaHash"].output["t"]) == offered_again
