@@ -10,11 +10,14 @@ import pandas as pd
 from nbflow.api.host import WorkspaceHost
 from nbflow.engine.execution import prepare
 from nbflow.engine.pipeline import Pipeline
-from nbflow.engine.resume import Reuse, plan_reuse
+from nbflow.engine.record import Records
+from nbflow.engine.replanning import has_written, is_in_main, plan_reuse
+from nbflow.engine.resume import Reuse
 from nbflow.engine.run import RunRecord
 from nbflow.errors import FlowError, NbflowError
 from nbflow.model.plan import Plan
 from nbflow.model.signature import spell
+from nbflow.workspace.history import History, UnknownRun
 from nbflow.workspace.state import StateStore
 
 
@@ -33,6 +36,8 @@ def prepare_resume(
     if not earlier.ended:
         raise FlowError(f"Run {earlier.id} is still {earlier.status}. Wait for it, or cancel it, before you resume it.")
     _refuse_if_state_moved(plan, host, earlier)
+    if from_step is None:
+        _refuse_if_cut_while_catching_up(host, earlier)
 
     if lost := sorted(earlier.supplied.intersection(plan.parameters) - {*earlier.parameters, *parameters}):
         raise FlowError(f"The history does not hold the parameter {lost[0]!r} of run {earlier.id}. Pass it again.")
@@ -47,7 +52,7 @@ def prepare_resume(
 
     same = all(name in carried and _same(value, carried[name]) for name, value in parameters.items())
     same = same and all(name in before and _same(value, before[name]) for name, value in inputs.items())
-    return plan_reuse(plan, run.outline, earlier, from_step, same)
+    return plan_reuse(plan, run, earlier, from_step, same)
 
 
 def _refuse_if_state_moved(plan: Plan, host: WorkspaceHost, earlier: RunRecord) -> None:
@@ -58,6 +63,35 @@ def _refuse_if_state_moved(plan: Plan, host: WorkspaceHost, earlier: RunRecord) 
                 f"Run {saved[0]} has saved the state of {name!r} since run {earlier.id}, so resuming that one "
                 "could send old rows over newer ones. Run the flow afresh."
             )
+
+
+def _refuse_if_cut_while_catching_up(host: WorkspaceHost, earlier: RunRecord) -> None:
+    """A resumed run that was cancelled early has no record of the writes that it had yet to reuse."""
+    if earlier.status != "cancelled" or earlier.resumed_from is None:
+        return
+    try:
+        first = History(host.home).load(earlier.resumed_from, RunRecord)
+    except UnknownRun:
+        return
+    if forgotten := set(_writes(first.steps)) - set(_writes(earlier.steps)):
+        name = min(forgotten, key=str)[-1]
+        raise FlowError(
+            f"Run {earlier.id} was cancelled before it had reused {name!r}, a write that succeeded in run {first.id}, "
+            f"so resuming it would repeat that write. Resume run {first.id} instead, or pass from_step={name!r}."
+        )
+
+
+def _writes(records: Records, place: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
+    """The writes that succeeded in the main branch, each after the loops, iterations and calls that led to it."""
+    for name, step in records.own.items():
+        if not is_in_main(records.outline, name):
+            continue
+        if step.child is not None:
+            yield from _writes(step.child.steps, (*place, name))
+        elif has_written(step):
+            yield (*place, name)
+        for iteration in step.iterations:
+            yield from _writes(iteration, (*place, name, iteration.index))
 
 
 def _flows(plan: Plan, host: WorkspaceHost, seen: set[Plan]) -> Iterator[tuple[str, WorkspaceHost]]:

@@ -26,6 +26,7 @@ def attempt_until_done(
     """Attempt a step until it succeeds, its retries run out or it is cancelled."""
     if fault is not None:
         return _call(StepContext(node, record, upstream, frame, {}), lambda _: _raise(fault))
+    record.reused = frame.reuse is not None and frame.reuse.settled(node) is not None
     if frame.reuse and (replay := frame.reuse.replay(node)) is not None:
         return _call(StepContext(node, record, upstream, frame, {}), replay)
     work: Work = node.step.run

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from nbflow.engine.context import StepContext
+from nbflow.engine.dropping import drop_data, names_read
 from nbflow.engine.frame import Frame, Handler, Outcome
 from nbflow.engine.ledger import Claims, Ledger
 from nbflow.engine.pipeline import Pipeline
@@ -22,7 +23,7 @@ T = TypeVar("T")
 class BlockContext(StepContext):
     """The context of a step that has lists of its own, or calls a flow."""
 
-    __slots__ = ("_ended", "_latest", "_lock")
+    __slots__ = ("_ended", "_latest", "_lock", "_spared")
 
     def __init__(self, node: Node, record: StepRecord, upstream: Claims, frame: Frame, kept: dict[str, Any]) -> None:
         super().__init__(node, record, upstream, frame, kept)
@@ -30,6 +31,7 @@ class BlockContext(StepContext):
         self._lock = threading.Lock()
         self._ended = 0
         self._latest: Records | None = None
+        self._spared: frozenset[str] = frozenset()
 
     @property
     def halted(self) -> bool:
@@ -91,6 +93,10 @@ class BlockContext(StepContext):
         """Whether a resumed run reuses the whole of that iteration."""
         return self.frame.reuse is not None and self.frame.reuse.covers(self.node, index)
 
+    def reuses_from(self, index: int) -> bool:
+        """Whether a resumed run reuses anything of that iteration or of a later one."""
+        return self.frame.reuse is not None and index < self.frame.reuse.reach.get(self.node.name, 0)
+
     def run_iteration(
         self,
         iteration: Records,
@@ -100,14 +106,21 @@ class BlockContext(StepContext):
         total: int | None = None,
         after: Outcome | None = None,
         may_reject: bool = False,
+        halted_by: str | None = None,
     ) -> Outcome:
-        """Run the loop's list once. With ``may_reject``, a failure counts as a rejected row and not as trouble."""
+        """Run the loop's list once. With ``may_reject``, a failure counts as a rejected row and not as trouble.
+
+        With ``halted_by``, a step that failed, only what a resumed run reuses goes on record, and nothing else starts.
+        """
         outer = self.frame
+        handler = Handler(outer.handler) if may_reject or halted_by else outer.handler
+        if halted_by:
+            handler.aborted_by = halted_by
         frame = Frame(
             outer.execution,
             iteration,
             {**outer.local, **names},
-            Handler(outer.handler) if may_reject else outer.handler,
+            handler,
             outer.token,
             Ledger() if may_reject else outer.ledger,
             outer.threaded,
@@ -154,9 +167,11 @@ class BlockContext(StepContext):
                 self.record.troubled = self.record.troubled or []
                 self.record.troubled.append(iteration.index)
             elif iteration.index >= ITERATIONS_WITH_DATA:
+                if self._latest is None:
+                    self._spared = names_read([self.node, *self.node.inside()])
                 earlier, self._latest = sorted([self._latest or iteration, iteration], key=lambda each: each.index)
                 if earlier is not self._latest:
-                    earlier.drop_data()
+                    drop_data(earlier, self._spared)
             self.progress(self._ended, total)
 
 

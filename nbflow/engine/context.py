@@ -173,6 +173,9 @@ class StepContext:
             check_variable(name)
             if name in self.input and name not in execution.variables:
                 raise FlowError(f"{name!r} is a property, so a variable cannot be called that. Choose another name.")
+        if self.frame.reuse and (outdated := self.frame.reuse.outdated(self.node)):
+            self.note_assigned(outdated)
+            values = {name: value for name, value in values.items() if all(name != each[1] for each in outdated)}
         if not values or self.cancelled:
             return
         copies = {name: isolate(value) for name, value in values.items()}

@@ -66,8 +66,8 @@ class Execution:
         self._assignments = 0
         record.snapshot = self.variables.snapshot
         if reuse:
-            self._assignments, carried = reuse.assignments()
-            self.assign(carried)
+            self._assignments = reuse.carried.last
+            self.assign(reuse.carried.values)
 
     @property
     def status(self) -> str:

@@ -97,6 +97,8 @@ def _why_cut(node: Node, frame: Frame) -> str:
     if frame.reuse and (before := frame.reuse.settled(node)) is not None:
         # Timing decided what an abort cut in the earlier run, and it must not decide otherwise now.
         return before.message if before.skip == "cut" else ""
+    if frame.reuse and node.name in frame.reuse.partly:
+        return ""
     aborter = frame.handler.aborter()
     return f"{aborter!r} failed and aborted it." if aborter else ""
 

@@ -142,15 +142,6 @@ class StepRecord:
             failed = next((each for each in troubled if each[name].status == "failed"), None)
         return failed if failed is not None else self.iterations[-1] if self.iterations else None
 
-    def drop_data(self) -> None:
-        self.input = self.output = NOTHING
-        self.snapshot = self.effects = None
-        self.dropped = True
-        for iteration in self.iterations:
-            iteration.drop_data()
-        if self.child is not None:
-            self.child.drop_data()
-
     def __repr__(self) -> str:
         detail = self.error.cause if self.error else self.message
         return f"<Step {self.name!r} {self.status}{': ' + detail if detail else ''}>"
@@ -207,10 +198,6 @@ class Records(Mapping[str, StepRecord]):
             yield record
             for iteration in list(record.iterations):
                 yield from iteration.walk()
-
-    def drop_data(self) -> None:
-        for record in self.own.values():
-            record.drop_data()
 
     def abandon(self, names: Iterable[str] | None = None) -> list[StepRecord]:
         """Mark as cancelled whatever still runs. Gives those of the steps that were doing work of their own."""

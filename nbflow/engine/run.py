@@ -120,11 +120,6 @@ class RunRecord:
         self.paused_before = []
         self.status = self.steps.status = status
 
-    def drop_data(self) -> None:
-        self.input = self.output = NOTHING
-        self.parameters, self.snapshot = {}, {}
-        self.steps.drop_data()
-
     def to_frame(self) -> pd.DataFrame:
         """A row per step, in the order of definition. ``rows`` counts those of the last table that the step wrote.
 

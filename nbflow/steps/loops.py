@@ -179,16 +179,24 @@ class _Rounds:
         while True:
             with self._lock:
                 index = len(ctx.record.iterations)
-                if self.halting or index == self._total or (ctx.halted and not ctx.is_reused(index)):
+                failed = next((o.failures[0].error.step for o in list(self.halting.values()) if o.failures), None)
+                if index == self._total or ((self.halting or ctx.halted) and not self._catches_up(index, failed)):
                     return
                 item = next(self._pending)
                 iteration = ctx.next_iteration(_label(item))
-            self._run(iteration, item)
+            self._run(iteration, item, failed)
 
-    def _run(self, iteration: Records, item: Any) -> None:
+    def _catches_up(self, index: int, failed: str | None) -> bool:
+        """Whether a halted loop still goes through an iteration, so that the next resume knows what is finished."""
+        ctx = self._ctx
+        if ctx.cancelled:
+            return False
+        return ctx.reuses_from(index) if failed or ctx.halted else self._step.parallel > 1 and ctx.is_reused(index)
+
+    def _run(self, iteration: Records, item: Any, failed: str | None) -> None:
         ctx, may_reject = self._ctx, bool(self._step.errors_into)
         outcome = ctx.run_iteration(
-            iteration, ctx.input, {self._step.as_: item}, total=self._total, may_reject=may_reject
+            iteration, ctx.input, {self._step.as_: item}, total=self._total, may_reject=may_reject, halted_by=failed
         )
         if not outcome.failures:
             self.collector.take(iteration.index, ctx.input, outcome.output)

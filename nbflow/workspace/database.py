@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,10 +59,11 @@ class Store:
     page_size: int = 4096
 
     @contextmanager
-    def writing(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
+    def writing(self, *, durable: bool = True, synced: bool = True) -> Iterator[sqlite3.Connection]:
         """One transaction, all or nothing, in which no other process writes. Creates the file if need be.
 
         ``durable=False`` is a little quicker: a power cut just after the commit may then undo it.
+        ``synced=False`` never waits for the disk: a power cut, though not a killed process, may then damage the file.
         """
         with self.explained("write"):
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +71,7 @@ class Store:
                 db.execute(f"PRAGMA page_size = {self.page_size}")
                 # Not WAL, which works neither on network drives nor for readers of a read-only folder.
                 db.execute("PRAGMA journal_mode = TRUNCATE")
-                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                db.execute(f"PRAGMA synchronous = {'OFF' if not synced else 'FULL' if durable else 'NORMAL'}")
                 db.execute("PRAGMA secure_delete = FAST")
                 db.execute("BEGIN IMMEDIATE")
                 for version in range(self._version(db), len(self.migrations)):
@@ -97,7 +98,7 @@ class Store:
         with self.writing() as db:
             yield db
 
-    def rows(self, query: str, values: Sequence[object] = ()) -> list[sqlite3.Row]:
+    def rows(self, query: str, values: Sequence[object] | Mapping[str, object] = ()) -> list[sqlite3.Row]:
         """The rows of one query; none if nothing was ever stored."""
         with self.reading() as db:
             return db.execute(query, values).fetchall() if db else []

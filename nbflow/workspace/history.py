@@ -140,7 +140,7 @@ class History:
     @contextmanager
     def entering(self, run: RunRecord, keep: Extent, outline: StoredOutline) -> Iterator[None]:
         """Add a run that starts. Others see it only once the block has made its folder."""
-        with self.file.writing(durable=False) as db:
+        with self.file.writing(synced=False) as db:
             db.execute("INSERT OR IGNORE INTO outlines VALUES (?, ?)", outline)
             data = {"all": "kept", "preview": "journal", "none": "none"}[keep]
             row = [run.id, run.flow, run.started.timestamp(), data, outline.digest]
@@ -151,7 +151,7 @@ class History:
         """Store a run that has ended, which is the first of ``runs``, and prune its flow's older ones."""
         run, *called = runs
         pages = zlib.compress(page, 1)
-        with self.file.writing(durable=run.seconds >= _SYNCED_SECONDS) as db:
+        with self.file.writing(durable=False, synced=run.seconds >= _SYNCED_SECONDS) as db:
             first = db.execute("SELECT outline FROM runs WHERE id = ?", [run.id]).fetchone()
             data = "kept" if has_data else "none"
             row = [run.id, run.flow, run.status, run.started.timestamp(), run.seconds, data, outline.digest, pages]
@@ -166,7 +166,7 @@ class History:
             self.folder(run_id).remove()
 
     def _row(self, run_id: str) -> Row:
-        if rows := self.file.rows(_ONE_RUN, {"id": run_id}):  # type: ignore[arg-type]
+        if rows := self.file.rows(_ONE_RUN, {"id": run_id}):
             return rows[0]
         latest = self.file.rows("SELECT id FROM runs ORDER BY started DESC LIMIT 1")
         hint = f"The latest is {latest[0]['id']!r}; nf.Workspace().runs() lists all." if latest else "It has no runs."
