@@ -16,7 +16,7 @@ from nbflow.views.looks import Look, WireLook
 from nbflow.views.picture import image_address
 from nbflow.views.theme import FONT
 
-LARGEST_FIT = 1.1
+LARGEST_FIT = 1.0
 
 _STYLE = {
     "core": {"active-bg-opacity": 0},

@@ -25,8 +25,7 @@ class Controls:
         self._title, self._flow, self._start = title, flow, start
         self._run: RunRecord | None = None
         self._filled: tuple[str, bool] | None = None
-        self.problem = ""
-        """Why the last thing that the user asked for did not happen."""
+        self._problem = styled(ipywidgets.HTML(), "nbv-notice")
         self._fields = Fields()
         self._heading = styled(ipywidgets.HTML(), "nbv-grow")
         self._notices = styled(ipywidgets.HTML(), "nbv-notice")
@@ -41,7 +40,14 @@ class Controls:
         self._buttons = {text: button(text, guard(act), icon=icon, tooltip=tip) for text, icon, tip, act in actions}
         for text in ("Run", "Continue"):
             self._buttons[text].add_class("nbv-primary")
-        self.widgets = [bar([self._heading, *self._buttons.values()]), self._fields.widget, self._notices]
+        self.widgets = [bar([self._heading, *self._buttons.values()]), self._fields.widget]
+        self.widgets += [self._problem, self._notices]
+        self.complain("")
+
+    def complain(self, problem: str) -> None:
+        """Say why the last thing that the user asked for did not happen."""
+        self._problem.value = span(problem, "nbv-line", colour=STATUS_COLOURS["failed"])
+        reveal(self._problem, problem)
 
     def show(self, run: RunRecord | None, steps: int) -> None:
         self._run = run
@@ -49,25 +55,21 @@ class Controls:
         going = run is not None and not run.ended
         idle = self._flow is not None and not going
         status = run.status if run is not None else ""
-        steerable = going and session is not None and session.debugger is not None and bool(self._paused_once(run))
+        debugger = session.debugger if session is not None else None
+        # Step and Continue stay in place between pauses, so that a second click does not land on Cancel.
+        steerable = going and debugger is not None and bool(debugger.breakpoints or debugger.seconds_paused())
         visible = {"Run": idle, "Dry run": idle, "Resume": idle and status in ("failed", "cancelled")}
         visible |= {"Continue": steerable, "Step": steerable, "Cancel": going and session is not None}
         for text, widget in self._buttons.items():
             reveal(widget, visible[text])
             widget.disabled = text in ("Continue", "Step") and status != "paused"
         self._heading.value = span(self._title, "nbv-title") + _standing(run, steps)
-        lines = [("failed", self.problem)] if self.problem else []
-        lines += _notices(run) if run is not None else []
+        lines = _notices(run) if run is not None else []
         self._notices.value = "".join(span(text, "nbv-line", colour=STATUS_COLOURS[tone]) for tone, text in lines)
         reveal(self._notices, lines)
         if self._flow is not None and self._filled != (moment := (run.id if run is not None else "", going)):
             self._filled = moment
             self._fill(run)
-
-    def _paused_once(self, run: RunRecord | None) -> bool:
-        """Step and Continue stay in place between pauses, so that a second click does not land on Cancel."""
-        debugger = run.session.debugger if run is not None and run.session else None
-        return debugger is not None and bool(debugger.breakpoints or debugger.seconds_paused())
 
     def _fill(self, run: RunRecord | None) -> None:
         parameters = self._flow.parameters

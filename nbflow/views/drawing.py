@@ -80,7 +80,7 @@ def emblem(kind: str, family: str, size: float = 24) -> str:
 
 def legend_mark(name: str) -> str:
     """A status, ``note`` or ``breakpoint``, as an SVG element of its own."""
-    body = _asterisk() if name == "note" else _breakpoint() if name == "breakpoint" else _badge(name, "none")
+    body = {"note": _asterisk("none"), "breakpoint": _disc(6, _FAILED)}.get(name) or _badge(name, "none")
     return document(_at(7, 7, body, 0.85), 14, 14)
 
 
@@ -103,11 +103,12 @@ def _step(figure: Figure, look: Look) -> str:
     if look.breakpoint:
         parts += _at(-23, 0, _breakpoint())
     lines = figure.lines if look.status != "skipped" else [line._replace(colour="#7d8798") for line in figure.lines]
-    return _backdrop(figure, look) + _at(middle, AXIS, parts) + _block(lines, middle, AXIS + 29) + _trace(figure, look)
+    parts = _underlay(figure, look) + _at(middle, AXIS, _halo(family, look) + parts)
+    return parts + _block(lines, middle, AXIS + 31) + _trace(figure, look)
 
 
 def _header(figure: Figure, look: Look) -> str:
-    step, parts = figure.step, _backdrop(figure, look)
+    step, parts = figure.step, _underlay(figure, look)
     if step:
         parts += _at(21, 21, _tile(step.kind, step.family, look), 0.6) + _at(34, 31, _badge(look.status), 0.8)
         parts += _at(7, 9, _asterisk(), 0.85) if step.notes else ""
@@ -189,7 +190,7 @@ def _tile(kind: str, family: str, look: Look) -> str:
     if status in ("failed", "cancelled") or (family == "end" and status in ("succeeded", "warning")):
         colour = STATUS_COLOURS[status]
     parts = ""
-    if status in ("running", "paused", "failed"):
+    if status in ("running", "paused", "failed") and not (look.selected or look.trace):
         parts = _path(outline, tint(STATUS_COLOURS[status], 0.3), 8)
     if status == "skipped":
         parts += f'<g stroke-dasharray="3 4">{_path(outline, LINE, 1.4, tint(LINE, 0.12))}</g>'
@@ -205,12 +206,16 @@ def _tile(kind: str, family: str, look: Look) -> str:
     return parts + _at(-12, -12, _path(icons.icon(kind, family), ink, 1.9))
 
 
-def _backdrop(figure: Figure, look: Look) -> str:
-    if not (look.selected or look.trace):
-        return ""
-    colour, inset = TRACE_COLOURS.get(look.trace, ACCENT), 3 if figure.role == "header" else 0.5
-    edge = f"{colour}90" if look.selected else "none"
-    return _rectangle(0.5, inset, figure.width - 1, figure.height - 2 * inset, 9, f"{colour}17", edge)
+def _halo(family: str, look: Look) -> str:
+    colour = TRACE_COLOURS.get(look.trace) or (ACCENT if look.selected else "")
+    return colour and _path(icons.shape(family), colour, 10) + _path(icons.shape(family), PAPER, 5.5)
+
+
+def _underlay(figure: Figure, look: Look) -> str:
+    """A tint under the text of the selected step."""
+    top, bottom = (3, 3) if figure.role == "header" else (AXIS + 30, 0)
+    box = _rectangle(0, top, figure.width, figure.height - top - bottom, 7, f"{ACCENT}1f", "none")
+    return box if look.selected else ""
 
 
 def _trace(figure: Figure, look: Look) -> str:
@@ -224,7 +229,7 @@ def _trace(figure: Figure, look: Look) -> str:
 def _caption_point(figure: Figure, words: str) -> tuple[float, float]:
     if figure.role == "header":
         return figure.width - HEADER_CAPTION + 10 + measure(words, CAPTION_SIZE) / 2, 21
-    return figure.width / 2, 9
+    return figure.width / 2, 8
 
 
 def _badge(status: str, ring: str = PAPER) -> str:
@@ -233,8 +238,8 @@ def _badge(status: str, ring: str = PAPER) -> str:
     return _disc(8, STATUS_COLOURS[status], ring) + _path(icons.MARKS[status], PAPER, 1.8)
 
 
-def _asterisk() -> str:
-    return _path(icons.MARKS["note"], PAPER, 5.5) + _path(icons.MARKS["note"], NOTE, 2.4)
+def _asterisk(rim: str = PAPER) -> str:
+    return _path(icons.MARKS["note"], rim, 5.5) + _path(icons.MARKS["note"], NOTE, 2.4)
 
 
 def _breakpoint() -> str:

@@ -13,9 +13,9 @@ from nbflow.views.theme import ACCENT, FAINT, INK
 
 Role = Literal["box", "lane", "dot", "label", "start", "stop", "step", "header", "handle", "tip"]
 
-REACH = 26
+REACH = 28
 """From the middle of a step's tile to where its edges end."""
-AXIS = 41
+AXIS = 45
 """From the top of a step to the middle of its tile. Its duration stands above the tile."""
 PORT_PITCH = 17
 HEADER_INDENT, HEADER_CAPTION = 48, 96
@@ -96,7 +96,7 @@ def start_figure(name: str) -> Figure:
 
 
 def stop_figure() -> Figure:
-    return Figure("stop", 2 * REACH + 8, AXIS + 47, [Line("Stop", 13, INK, bold=True)])
+    return Figure("stop", 2 * REACH + 8, AXIS + 49, [Line("Stop", 13, INK, bold=True)])
 
 
 def label_figure(text: str) -> Figure:

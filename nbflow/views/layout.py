@@ -142,10 +142,10 @@ class _Builder:
         levels, bottom = [], header.height
         for each in lists:
             levels.append(bottom + max(each.above, 16))
-            bottom = levels[-1] + max(each.below, 16) + 2
+            bottom = levels[-1] + max(each.below, 16) + 6
         axis = (levels[0] + levels[-1]) / 2
         right = max(left + max(each.width for each in lists) + bend, header.width + _HANDLE + 14)
-        piece = Piece(right, axis, bottom + _PADDING - axis, margin=-_DOT / 2, lead=26, reach=right)
+        piece = Piece(right, axis, bottom + 2 - axis, margin=-_DOT / 2, lead=26, reach=right)
         piece.add(Figure("box", right, piece.above + piece.below, step=step), 0, -axis)
         piece.add(header, 4, -axis)
         piece.inlet = piece.add(Figure("dot", _DOT, _DOT, step=step), -_DOT / 2, -_DOT / 2)

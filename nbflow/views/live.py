@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import ipywidgets
 import pandas as pd
+from IPython.core.getipython import get_ipython
 
 from nbflow.engine.events import Listener
 from nbflow.engine.run import RunRecord
@@ -31,6 +32,7 @@ class FlowView(Listener):
     """Shows ``outline`` with the state of ``run``, and follows that run to its end. With ``flow`` it can start runs.
 
     It takes no event from a step. A timer reads the records, so a burst of steps costs nothing and loses nothing.
+    ``variable`` is the Python that gives the run, by default found among the notebook's names.
     ``style`` is CSS that lasts as long as the view.
     """
 
@@ -42,11 +44,11 @@ class FlowView(Listener):
         run: RunRecord | None = None,
         flow: Any = None,
         *,
-        variable: str = "run",
+        variable: str | None = None,
         style: str = "",
     ) -> None:
         self.run: RunRecord | None = None
-        self.flow = flow
+        self.flow, self._variable = flow, variable
         self.on_rest: Callable[[RunRecord], None] | None = None
         """Gets each run that has paused or ended."""
         self._lock, self._wake = threading.RLock(), threading.Event()
@@ -58,10 +60,15 @@ class FlowView(Listener):
         self._moment: object = None
         guard = self._guard
         self._controls = Controls(outline.name, flow, guard, self._start)
-        self._panel = StepPanel(on_trace=guard(self._mark_trace), on_open=guard(self._open), variable=variable)
+        self._panel = StepPanel(
+            on_trace=self._for_panel(self._mark_trace),
+            on_open=self._for_panel(self._open),
+            on_select=self._for_panel(self._mark_selected),
+        )
         self._hint = styled(ipywidgets.HTML(), "nbv-bar", "nbv-ruled")
         self._timeline = styled(ipywidgets.HTML(), "nbv-timeline", "nbv-ruled")
         self._timeline_open = False
+        self._in_timeline: object = None
         self._tools = {
             "open": button("Open", guard(lambda: self._open(self._selected)), "nbv-small", icon="external-link-alt"),
             "fold": button("Fold", guard(self._fold), "nbv-small"),
@@ -115,8 +122,7 @@ class FlowView(Listener):
             if resting and run is not None:
                 self._selected = self._of_interest(run) or self._selected
             self._controls.show(run, len(self._graph.pages[0].outline.steps))
-            self._graph.paint(run)
-            self._show_tools()
+            self._show_graph()
             self._show_panel()
             if resting and run is not None and self.on_rest is not None:
                 self.on_rest(run)
@@ -146,34 +152,48 @@ class FlowView(Listener):
 
     def _keep_up(self, run: RunRecord) -> None:
         while run is self.run:
-            ended = run.ended
+            ended, began = run.ended, time.thread_time()
             if run.status != "paused" or self._wake.is_set():
                 self._wake.clear()
                 self._guard(lambda: None)()
             if ended:
                 return
-            self._wake.wait(REFRESH_SECONDS)
+            # Reading a huge flow takes long, and the run must keep most of the interpreter.
+            self._wake.wait(max(REFRESH_SECONDS, 5 * (time.thread_time() - began)))
 
-    def _guard(self, action: Callable[..., None]) -> Callable[..., None]:
+    def _guard(self, action: Callable[..., None], then: Callable[[], None] | None = None) -> Callable[..., None]:
         """``action`` with the view to itself and a refresh after it. Jupyter would hide what a callback raises."""
 
-        @functools.wraps(action)
         def guarded(*arguments: Any) -> None:
             with self._lock:
                 if self._closed:
                     return
                 try:
                     action(*arguments)
-                    self.refresh()
+                    (then or self.refresh)()
                 except Exception as fault:
                     known = isinstance(fault, NbflowError)
-                    self._controls.problem = str(fault) if known else f"The view failed: {fault!r}"
-                    self._controls.show(self.run, len(self._graph.pages[0].outline.steps))
+                    self._controls.complain(str(fault) if known else f"The view failed: {fault!r}")
 
         return guarded
 
+    def _for_panel(self, action: Callable[..., None]) -> Callable[..., None]:
+        """The panel calls with its lock held, which the holder of this view's lock may be waiting for."""
+        guarded = self._guard(action, self._show_graph)
+
+        def called(*arguments: Any) -> None:
+            if not self._lock.acquire(blocking=False):
+                threading.Thread(target=guarded, args=arguments, name="nbflow view", daemon=True).start()
+                return
+            try:
+                guarded(*arguments)
+            finally:
+                self._lock.release()
+
+        return called
+
     def _start(self, parameters: dict[str, Any], **options: Any) -> None:
-        self._controls.problem = ""
+        self._controls.complain("")
         self.follow(self.flow.start(parameters, show=False, pause_before=sorted(self._breakpoints), **options))
 
     def _of_interest(self, run: RunRecord) -> Subject | None:
@@ -213,7 +233,6 @@ class FlowView(Listener):
 
     def _toggle_timeline(self) -> None:
         self._timeline_open = not self._timeline_open
-        self._timeline.value = ""
 
     def _open(self, subject: Subject | None) -> None:
         if (step := self._step(subject)) is not None and opens(step):
@@ -230,7 +249,17 @@ class FlowView(Listener):
         ordered = sorted(pairs, key=lambda pair: _EVENT_GRAVITY.index(pair[1]))
         self._trace = (page.callers, {name if name in page.outline.steps else START: event for name, event in ordered})
 
-    def _show_tools(self) -> None:
+    def _mark_selected(self, name: str) -> None:
+        """The panel has gone to another step by itself."""
+        self._selected = name
+        self._in_panel = self._wanted_in_panel()
+
+    def _wanted_in_panel(self) -> object:
+        run = self._graph.page.run_in(self.run)
+        return self._selected, self._graph.page, run and run.id
+
+    def _show_graph(self) -> None:
+        self._graph.paint(self.run)
         page, step, tools = self._graph.page, self._step(self._selected), self._tools
         inside = step is not None and step is not page.block
         reveal(tools["open"], step and inside and opens(step) and not step.called)
@@ -246,13 +275,16 @@ class FlowView(Listener):
         reveal(self._hint, not self._selected)
         reveal(tools["timeline"], run)
         reveal(self._timeline, run and self._timeline_open)
-        if run is not None and self._timeline_open:
+        reveal(self._drawer, self._selected and (run or step))
+        if run is not None and self._timeline_open and (moment := (run.id, run.status)) != self._in_timeline:
+            self._in_timeline = None if run.status == "running" else moment
             self._timeline.value = timeline_html(run)
 
     def _show_panel(self) -> None:
         subject, run, step = self._selected, self._graph.page.run_in(self.run), self._step(self._selected)
-        reveal(self._drawer, subject and (run or step))
-        showing, self._in_panel = self._in_panel, (subject, self._graph.page, run and run.id)
+        showing, self._in_panel = self._in_panel, self._wanted_in_panel()
+        if showing != self._in_panel:
+            self._panel.variable = self._variable or _name_of(self.run, self.flow)
         if run is not None and subject is not None and showing == self._in_panel:
             self._panel.refresh()
         elif run is not None and subject == STOP:
@@ -261,3 +293,11 @@ class FlowView(Listener):
             self._panel.show(run, step.name if step else None)
         elif step is not None and showing != self._in_panel:
             self._panel.show_step(step)
+
+
+def _name_of(run: RunRecord | None, flow: Any) -> str:
+    """The Python that gives ``run`` in this notebook. One that the Run button started has no name of its own."""
+    names = {id(value): name for name, value in list(getattr(get_ipython(), "user_ns", {}).items()) if name[0] != "_"}
+    if id(run) not in names and flow is not None and flow.last_run is run:
+        return f"{names.get(id(flow), 'flow')}.last_run"
+    return names.get(id(run), "run")

@@ -71,7 +71,8 @@ class Shower(Listener):
 
 def show_flow(flow: Any, live: bool) -> None:
     if live:
-        flow.subscribe(_show_view(flow.outline, None, flow))
+        going = flow.last_run if flow.last_run is not None and not flow.last_run.ended else None
+        flow.subscribe(_show_view(flow.outline, going, flow))
     else:
         display({"text/html": picture_html(flow.outline), "text/plain": mask(repr(flow))}, raw=True)
 
@@ -117,9 +118,9 @@ def _show_view(outline: Outline, run: RunRecord | None, flow: Any) -> FlowView:
     hiding = f".{name}, .jp-OutputArea-child:has(.{name}) {{ display: none; }}"
     view = FlowView(outline, run, flow, style=hiding)
     _views[view] = visit
+    view.on_rest = save
     display(view.widget)
     display(still(run), raw=True, display_id=name)
-    view.on_rest = save
     return view
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import ipywidgets
 
 from nbflow.views.lettering import clean
-from nbflow.views.surface import close_widgets
 
 Guard = Callable[[Callable[..., None]], Callable[..., None]]
 """Wraps a callback so that it has the view to itself, and its fault is shown."""
@@ -42,5 +41,9 @@ def span(text: str, *classes: str, colour: str = "") -> str:
 
 
 def close_all(*widgets: Any) -> None:
+    """Close widgets with all that they hold. Left to itself, each keeps its children, layout and style alive."""
     for widget in widgets:
-        close_widgets(widget)
+        close_all(*getattr(widget, "children", ()))
+        for part in (widget, widget.layout, getattr(widget, "style", None)):
+            if part is not None:
+                part.close()

@@ -32,13 +32,13 @@ TRACE_COLOURS = {"appeared": "#0e7fa8", "changed": "#8b3fd9", "dropped": "#dc2f3
 
 # Red and green are left to the statuses.
 _FAMILY_COLOURS = {
-    "table": "#4f5bd5",
+    "table": "#4450ce",
     "file": "#0b86c4",
     "database": "#0d8a96",
-    "network": "#8347d9",
+    "network": "#7a35cc",
     "code": "#2f6fb3",
     "gate": "#dd8500",
-    "variable": "#b8479b",
+    "variable": "#b02f8e",
     "call": "#e0661b",
 }
 
@@ -53,10 +53,11 @@ def tint(colour: str, share: float) -> str:
 
 
 # A canvas cannot read the theme's variables, and the kernel cannot learn the theme. This matrix turns light to dark
-# and keeps hues. It weighs the channels equally, where CSS's invert and hue-rotate would turn yellow to brown.
+# and keeps hues. It weighs the channels more evenly than CSS's invert and hue-rotate,
+# which would turn yellow to brown.
 _DARKEN = quote(
     '<svg xmlns="http://www.w3.org/2000/svg"><filter id="dark" color-interpolation-filters="sRGB"><feColorMatrix '
-    'values=".36 -.59 -.59 0 .92  -.59 .36 -.59 0 .925  -.59 -.59 .36 0 .94  0 0 0 1 0"/></filter></svg>'
+    'values=".4 -.76 -.49 0 .96  -.55 .19 -.49 0 .965  -.55 -.76 .46 0 .98  0 0 0 1 0"/></filter></svg>'
 )
 
 CSS = f"""

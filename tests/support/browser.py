@@ -139,7 +139,7 @@ class Notebook:
 
     def theme(self, scheme):
         self.page.emulate_media(color_scheme=scheme)
-        self.page.locator(f"body[data-jp-theme-light='{str(scheme == 'light').lower()}']").wait_for()
+        self.page.locator(f"body[data-jp-theme-light='{str(scheme == 'light').lower()}']").wait_for(state="attached")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def press(self, text):
