@@ -13,8 +13,8 @@ from nbflow.errors import NotebookError
 if TYPE_CHECKING:
     from nbformat import NotebookNode
 
-# Under the five seconds after which a run abandons an attempt that timed out.
-GRACE_SECONDS = 2.0
+# A run abandons an attempt five seconds after a halt. The rest is for killing the kernel and saving its copy.
+GRACE_SECONDS = 3.5
 
 _log = logging.getLogger("nbflow.notebooks")
 

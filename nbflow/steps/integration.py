@@ -15,7 +15,7 @@ from nbflow.engine.blocks import BlockContext
 from nbflow.engine.context import StepContext
 from nbflow.engine.pipeline import NeedsWithheld, Withheld
 from nbflow.engine.run import RunRecord
-from nbflow.errors import NotebookError, StepError, suggest
+from nbflow.errors import FlowError, NotebookError, StepError, suggest
 from nbflow.integrations.notebooks import find_notebook
 from nbflow.integrations.request import Call, Monitor
 from nbflow.integrations.runner import run_notebook
@@ -79,7 +79,8 @@ class ExecuteIntegration(Step):
     ``target`` is a ``Flow``, the path of an ``.ipynb``, or the name of a notebook in the workspace's folder.
     ``parameters`` sets the target's; the others keep its own values. ``inputs`` hands over properties and ``outputs``
     brings results back as properties. Each is a list of names or ``{new name: old name}``. Values keep their types.
-    Give a notebook that changes nothing outside ``writes=False``, so that a dry run runs it.
+    Give a notebook that changes nothing outside ``writes=False``, so that a dry run runs it. With ``local=True``
+    it stays off a cluster.
 
     The step's record has ``.child``, the called flow's run, or ``.notebook``, the path of the executed copy.
 
@@ -94,6 +95,7 @@ class ExecuteIntegration(Step):
     inputs = _Names((), help="The properties to hand over.")
     outputs = _Outputs((), help="The results to bring back as properties.")
     writes = Bool(True, help="Whether the notebook changes anything outside the run. A flow's own steps say.")
+    local = Bool(False, help="Whether the notebook must run on this machine, even with a cluster.")
 
     def __init__(
         self,
@@ -103,9 +105,12 @@ class ExecuteIntegration(Step):
         inputs: Names = (),
         outputs: Names = (),
         writes: bool = True,
+        local: bool = False,
         **common: Unpack[Common],
     ) -> None:
-        super().__init__(target=target, parameters=parameters, inputs=inputs, outputs=outputs, writes=writes, **common)
+        super().__init__(
+            target=target, parameters=parameters, inputs=inputs, outputs=outputs, writes=writes, local=local, **common
+        )
 
     @property
     def runs_code(self) -> bool:  # type: ignore[override]
@@ -125,6 +130,8 @@ class ExecuteIntegration(Step):
     def check(self, node: Node) -> None:
         if (plan := node.called) is None:
             return
+        if self.local:
+            raise FlowError("local=True is for a notebook. Give it to the called flow's own steps.")
         check_parameter_names(plan, node.compiled["parameters"])
         for name in node.compiled["inputs"]:
             check_property(name, {*plan.parameters, *plan.variables})
@@ -143,7 +150,7 @@ class ExecuteIntegration(Step):
             if child.ok:
                 _take_outputs(ctx, child)
         else:
-            _run_notebook(ctx, parameters, inputs)
+            _run_notebook(ctx, parameters, inputs, self.local)
 
 
 def _take_outputs(ctx: StepContext, child: RunRecord) -> None:
@@ -173,16 +180,21 @@ def _find(ctx: StepContext) -> Path:
     return find_notebook(render_path(ctx.compiled["target"], ctx.scope()), ctx.home.folder)
 
 
-def _run_notebook(ctx: StepContext, parameters: dict[str, Any], inputs: dict[str, Any]) -> None:
+def _run_notebook(ctx: StepContext, parameters: dict[str, Any], inputs: dict[str, Any], local: bool) -> None:
     path, wanted = _find(ctx), ctx.compiled["outputs"]
     # Each attempt and each iteration has a copy of its own.
     stem = re.sub(r"[^\w.-]+", "_", mask(path.stem))[:_LONGEST_STEM]
     copy = ctx.home.path / "runs" / ctx.run_id / "notebooks" / f"{stem}-{uuid.uuid4().hex[:8]}.ipynb"
     call = Call(parameters=parameters, inputs=inputs, outputs=list(dict.fromkeys(wanted.values())), copy_to=copy)
-    monitor = Monitor(progress=ctx.progress, log=ctx.log, warn=ctx.warn, halted=lambda: _why_halted(ctx))
+    monitor = Monitor(progress=ctx.progress, log=ctx.log, warn=ctx.warn, halted=lambda: ctx.why_halted)
     ctx.record.notebook = copy
     try:
-        outputs = run_notebook(path, call, monitor)
+        if local or (cluster := ctx.frame.execution.session.cluster) is None:
+            outputs = run_notebook(path, call, monitor)
+        else:
+            from nbflow.integrations.workers import run_on_worker
+
+            outputs = run_on_worker(cluster, ctx, path, call)
     except NotebookError as error:
         for traceback in getattr(error, "__notes__", ()):
             ctx.log(traceback)
@@ -193,9 +205,3 @@ def _run_notebook(ctx: StepContext, parameters: dict[str, Any], inputs: dict[str
     for new, old in wanted.items():
         ctx.put(new, outputs[old])
     ctx.say(f"Ran {path.name}.")
-
-
-def _why_halted(ctx: StepContext) -> str | None:
-    if not ctx.cancelled:
-        return None
-    return "was cancelled" if ctx.frame.execution.session.token.cancelled else "timed out"

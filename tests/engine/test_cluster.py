@@ -313,7 +313,8 @@ def test_a_retry_waits_for_the_attempt_that_timed_out(run, tmp_path):
         print("out")
 
     done = run(nf.Python(slow, timeout=2, retry=at_once(1)))
-    assert done.ok and [line.split()[0] for line in done["slow"].log.splitlines()] == "in out Attempt in out".split()
+    first_words = [line.split()[0] for line in done["slow"].log.splitlines()]
+    assert done.ok and first_words == ["in", "out", "Attempt", "in", "out"]
 
 
 def test_a_function_that_outlives_its_time_out_is_abandoned_with_its_log(run, marks, short_grace):
@@ -418,6 +419,7 @@ def test_the_kernel_ends_with_a_caller_that_is_interrupted_or_killed(farm, marks
             caller.send_signal(how)
     assert caller.returncode == -how
     eventually(lambda: not is_alive(marks.pids()[0]) and not queues(farm))
+    assert len(farm.client.nthreads()) == 2
 
 
 # Lost workers
