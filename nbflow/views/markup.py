@@ -1,0 +1,79 @@
+"""The small pieces of HTML that the views share. Whatever a user wrote reaches a page through ``text``."""
+
+from __future__ import annotations
+
+import html
+from importlib import resources
+
+from nbflow.language.secrets import mask
+from nbflow.views.theme import ACCENT, STATUS_COLOURS, STATUS_MARKS, TRACE_COLOURS
+
+
+def shorten(value: object, limit: int) -> str:
+    """``value`` as masked text of at most ``limit`` characters. A secret that was cut first would not be recognised."""
+    whole = mask(str(value))
+    short = whole if len(whole) <= limit else f"{whole[: limit - 1]}…"
+    # Half of a surrogate pair can be neither sent to the browser nor saved.
+    return short.encode(errors="replace").decode()
+
+
+def text(value: object, limit: int = 200) -> str:
+    """``value`` masked, cut and escaped, for an element or a quoted attribute."""
+    return html.escape(shorten(value, limit))
+
+
+def badge(status: str) -> str:
+    """A status, by its mark, its colour and its name."""
+    return f'<span class="nbf-badge nbf-is-{text(status)}">{STATUS_MARKS.get(status, "")} {text(status)}</span>'
+
+
+def tag(word: str) -> str:
+    """``new``, ``replaced`` or ``removed``, as a coloured label."""
+    tone = {"new": "succeeded", "replaced": "warning", "removed": "failed"}.get(word)
+    return f'<span class="nbf-tag nbf-is-{tone}">{word}</span>' if tone else ""
+
+
+def note(message: object, tone: str = "plain") -> str:
+    """A sentence or two in a box. ``tone`` is a status, for its colour."""
+    return f'<div class="nbf-note nbf-is-{tone}">{text(message, 2000)}</div>'
+
+
+def action(name: str, *numbers: int) -> str:
+    """The attribute that makes an element call the handler ``name`` of its region. It never holds a user's text."""
+    return f' data-do="{" ".join([name, *map(str, numbers)])}"'
+
+
+def button(label: str, does: str, css: str = "", hint: str = "", *, on: bool = False) -> str:
+    """A button around the HTML ``label``. ``does`` is its ``action``; without one it is disabled."""
+    title = f' title="{text(hint, 300)}"' if hint else ""
+    return f'<button class="{css or "nbf-button"}{" nbf-on" * on}"{does or " disabled"}{title}>{label}</button>'
+
+
+def select(does: str, options: dict[int, str], chosen: int | None, hint: str) -> str:
+    """A drop-down list. The chosen option's number is the last argument of its ``action``."""
+    items = (
+        f'<option value="{n}"{" selected" * (n == chosen)}>{text(label, 90)}</option>' for n, label in options.items()
+    )
+    return f'<select{does} aria-label="{hint}" title="{hint}">{"".join(items)}</select>'
+
+
+def snippet(code: str) -> str:
+    """Code, with a button that copies it. A page served without TLS has no clipboard, so one click also selects it."""
+    copy = (
+        "const c=this.previousSibling;getSelection().selectAllChildren(c);"
+        "navigator.clipboard?.writeText(c.textContent).then(()=>this.textContent='Copied')"
+    )
+    return (
+        f'<div class="nbf-snippet"><code>{text(code, 5000)}</code>'
+        f'<button class="nbf-button" onclick="{copy}">Copy</button></div>'
+    )
+
+
+def style(*names: str) -> str:
+    """The CSS of these files in ``styles/``, after the colours that they share with the graph."""
+    tones = (
+        f".nbf-view .nbf-is-{name}[class] {{ --tone: {c}; }}\n" for name, c in (STATUS_COLOURS | TRACE_COLOURS).items()
+    )
+    folder = resources.files("nbflow.views") / "styles"
+    sheets = ((folder / f"{name}.css").read_text("utf-8") for name in names)
+    return "".join([f".nbf-view {{ --accent: color-mix(in srgb, {ACCENT} 88%, #fff); }}\n", *tones, *sheets])

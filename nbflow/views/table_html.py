@@ -1,0 +1,120 @@
+"""A page of a table as HTML, with each column's type, missing values and distribution."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from nbflow.language.values import cells, plain
+from nbflow.tables.diffing import Diff
+from nbflow.views.markup import action, text
+from nbflow.views.profiles import Profile
+from nbflow.views.sheets import Sheet
+from nbflow.views.values_html import one_line
+
+LONGEST_CELL = 48
+_LONGEST_NAME = 32
+_MOST_LEVELS = 4
+_DECIMALS = 6
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What stands out in a table.
+
+    ``changes`` is the diff whose changed rows the table holds, and ``traced`` a column's name and a value.
+    """
+
+    new_columns: frozenset[Hashable] = frozenset()
+    changes: Diff | None = None
+    traced: tuple[Hashable, Any] | None = None
+
+
+def table_html(sheet: Sheet, marks: Marks | None = None, *, live: bool = False) -> str:
+    """The sheet's page. If ``live``, a heading has the action ``sort`` and a cell the action ``cell``."""
+    marks = marks or Marks()
+    positions, page = sheet.page()
+    levels = range(min(page.index.nlevels, _MOST_LEVELS))
+    names = [page.index.names[level] for level in levels]
+    head = "".join(f'<th class="nbf-index">{"" if name is None else text(name, _LONGEST_NAME)}</th>' for name in names)
+    labels = [page.index.get_level_values(level) for level in levels]
+    rows = ["".join(f"<th>{cell_html(plain(each[row]))}</th>" for each in labels) for row in range(len(page))]
+    traced: set[int] = set()
+    for place, (name, column), found in zip(sheet.columns, page.items(), sheet.profiles(), strict=True):
+        head += _heading(sheet, place, column, found, name in marks.new_columns, live)
+        align = ' class="n"' if column.dtype.kind in "iuf" else ""
+        for row, value in enumerate(cells(column)):
+            does = action("cell", positions[row], place) if live else ""
+            if (old := _was(marks.changes, sheet.frame, positions[row], place)) is not None:
+                rows[row] += f'<td class="nbf-edited"{does}><del>{old}</del> {cell_html(value, exact=True)}</td>'
+            else:
+                rows[row] += f"<td{align}{does}>{cell_html(value)}</td>"
+            if marks.traced and name == marks.traced[0] and is_traceable(value) and value == marks.traced[1]:
+                traced.add(row)
+    body = "".join(f"<tr{' class=nbf-traced' * (n in traced)}>{row}</tr>" for n, row in enumerate(rows))
+    return f'<table class="nbf-table"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
+def cell_html(value: Any, *, exact: bool = False) -> str:
+    """A plain value on one line. An ellipsis shows that there is more to it."""
+    if value is None or (isinstance(value, str) and not value):
+        return "<i>missing</i>" if value is None else "<i>empty</i>"
+    if isinstance(value, float) and not exact and abs(value) >= 0.001 and round(value, _DECIMALS) != value:
+        value = f"{round(value, _DECIMALS)}…"
+    elif isinstance(value, pd.Timestamp) and value.tz is None and value.time() == dt.time() and not value.nanosecond:
+        value = value.date()
+    return text(one_line(value, LONGEST_CELL))
+
+
+def is_traceable(value: Any) -> bool:
+    return value is not None and pd.api.types.is_scalar(value)
+
+
+def column_label(name: Hashable) -> str:
+    return " · ".join(str(part) for part in name if part != "") if isinstance(name, tuple) else str(name)
+
+
+def _was(changes: Diff | None, frame: pd.DataFrame, row: int, place: int) -> str | None:
+    """What a changed cell held before."""
+    if changes is None or not changes.changed_cells.iat[row, place]:
+        return None
+    name = frame.columns[place]
+    namesakes = [at for at, other in enumerate(changes.before.columns) if other == name]
+    old = namesakes[list(frame.columns[:place]).count(name)]
+    return cell_html(cells(changes.before.iloc[row : row + 1, old])[0], exact=True)
+
+
+def _heading(sheet: Sheet, place: int, column: pd.Series[Any], found: Profile, new: bool, live: bool) -> str:
+    label = column_label(column.name)
+    arrow = "" if sheet.order is None or sheet.order[0] != place else " ↑" if sheet.order[1] else " ↓"
+    tag = '<span class="nbf-tag nbf-is-succeeded">new</span>' if new else ""
+    return (
+        f'<th{action("sort", place) if live else ""} title="{text(label, 100)}">'
+        f"<b>{text(label, _LONGEST_NAME)}{arrow}{tag}</b>"
+        f"<small>{text(column.dtype, 30)}{_missing(found, sheet.sampled)}</small>"
+        f"{_bars(found)}<small>{'≈ ' * (sheet.sampled and bool(found.caption))}{text(found.caption)}&nbsp;</small></th>"
+    )
+
+
+def _missing(found: Profile, sampled: bool) -> str:
+    if not found.missing:
+        return f" · {'≈ ' * sampled}0 missing"
+    count = f"≈ {found.missing / found.rows:.1%}" if sampled else f"{found.missing:,}"
+    return f" · <em>{count} missing</em>"
+
+
+def _bars(found: Profile) -> str:
+    """A histogram, or the commonest values in falling order, 84 wide and 20 high."""
+    if not found.bars:
+        return '<svg class="nbf-bars"></svg>'
+    step, tallest = min(84 // len(found.bars), 14), max(found.bars)
+    path = "".join(
+        f"M{at * step} 20v-{max(round(20 * count / tallest), 1)}h{step - 1}V20z"
+        for at, count in enumerate(found.bars)
+        if count
+    )
+    return f'<svg class="nbf-bars{"" if found.ordered else " nbf-counts"}"><path d="{path}"/></svg>'
