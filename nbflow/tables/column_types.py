@@ -85,8 +85,10 @@ def typed_table(
     for column in settled.values():
         remarks.notes += column.notes
         remarks.warnings += column.warnings
-    arrays = {name: as_pandas(settled[name].values) if name in settled else columns[name] for name in columns}
-    return pd.DataFrame(arrays, index=pd.RangeIndex(len(rows)), copy=False)
+    typed = side_by_side(as_pandas, [column.values for column in settled.values()], len(rows))
+    return pd.DataFrame(
+        {**columns, **dict(zip(settled, typed, strict=True))}, index=pd.RangeIndex(len(rows)), copy=False
+    )
 
 
 def _check_named_columns(names: Sequence[str], options: ReadOptions) -> None:
@@ -214,7 +216,7 @@ def _spread_markers(settled: Mapping[str, _Settled], options: ReadOptions, remar
             marked = pc.equal(column.values, marker)
             if options.missing_in(name) is not None or not count(marked):
                 continue
-            others = column.values.filter(pc.invert(marked)).unique()
+            others = column.values.filter(pc.invert(marked))
             # Beside real gaps, or codes such as DE and EMEA, NA may well be Namibia or North America.
             if column.values.null_count or not len(others) or (marker == "NA" and _are_codes(others)):
                 kept.append(name)
@@ -227,8 +229,10 @@ def _spread_markers(settled: Mapping[str, _Settled], options: ReadOptions, remar
             remarks.notes.append(f"kept {marker!r} as text in {_listed(kept)} (missing=[{marker!r}] changes that)")
 
 
-def _are_codes(text: pa.Array) -> bool:
-    return any_match(text, "[A-Z]{2}") or all_match(text, "[A-Z]{2,5}")
+def _are_codes(text: pa.ChunkedArray) -> bool:
+    is_short = pc.less_equal(pc.binary_length(text), 5)
+    short = text.filter(is_short).unique()
+    return any_match(short, "[A-Z]{2}") or (count(is_short) == len(text) and all_match(short, "[A-Z]{2,5}"))
 
 
 def _listed(names: list[str]) -> str:

@@ -41,7 +41,8 @@ def read_csv(text: bytes, usual_separator: str, options: ReadOptions, remarks: R
     header, before = take_header([row for row, _ in head], options, remarks)
     _check_header(header)
     before = max(before, bool(stated))
-    cells = _parse(text, head[before - 1][1] if before else 0, len(header), syntax, options.footer_rows, remarks)
+    start, quoted = head[before - 1][1] if before else 0, b'"' in text
+    cells = _parse(text, start, len(header), syntax, quoted, options.footer_rows, remarks)
 
     def row_at(place: int) -> list[str]:
         return [column[place].as_py() or "" for column in cells.columns]
@@ -50,7 +51,7 @@ def read_csv(text: bytes, usual_separator: str, options: ReadOptions, remarks: R
     data = cells if len(kept) == len(cells) else cells.take(kept)
     places = name_columns(header, lambda place: bool(pc.any(pc.not_equal(data[place], "")).as_py()), remarks)
     # Many programs quote every field, so "" is a gap too, except where the user asks for the text as it is.
-    gaps = options.quotes and b'"' in text
+    gaps = options.quotes and quoted
     columns = {
         name: TextColumn(
             only(data[place], pc.not_equal(data[place], "")) if gaps and not options.type_of(name) else data[place]
@@ -63,10 +64,11 @@ def read_csv(text: bytes, usual_separator: str, options: ReadOptions, remarks: R
 def _find_separator(text: bytes, usual: str, options: ReadOptions) -> str:
     """The separator that splits the most rows, and splits them as it splits the header."""
     sample = text[:_SNIFFED_BYTES]
+    present = [separator for separator in SEPARATORS if separator.encode() in sample]
+    if present == [usual]:
+        return usual
     scores = {}
-    for order, separator in enumerate(SEPARATORS):
-        if separator.encode() not in sample:
-            continue
+    for order, separator in enumerate(present):
         rows = Syntax(separator, options.quotes).rows(sample, 0)
         head = [row for row, _ in islice(rows, (options.header_row or 1) - 1, (options.header_row or 1) + HEAD_ROWS)]
         place = 0 if options.header_row or options.names else find_header(head)
@@ -86,17 +88,19 @@ def _check_header(header: list[str]) -> None:
         raise DataError(f"it has {len(header):,} columns, and the limit is {MOST_COLUMNS:,}. Check the separator.")
 
 
-def _parse(text: bytes, start: int, width: int, syntax: Syntax, footer_rows: int, remarks: Remarks) -> pa.Table:
-    """The rows from ``start`` on as columns of text, empty rows included."""
+def _parse(
+    text: bytes, start: int, width: int, syntax: Syntax, quoted: bool, footer_rows: int, remarks: Remarks
+) -> pa.Table:
+    """The rows from ``start`` on as columns of text, empty rows included. ``quoted`` says if the text has a quote."""
     # Arrow drops the LF of a quoted CRLF that falls between two blocks.
-    block = _LARGEST_BLOCK if b'"' in text and b"\r" in text else _BLOCK
+    block = _LARGEST_BLOCK if quoted and b"\r" in text else _BLOCK
     if syntax.is_tidy(text, start):
         with contextlib.suppress(pa.ArrowInvalid):  # A row is of another length, or longer than a block.
-            return _split(text, start, width, syntax, block)
-    return _split(syntax.repair(text, start, width, footer_rows, remarks), 0, width, syntax, _LARGEST_BLOCK)
+            return _split(text, start, width, syntax, quoted, block)
+    return _split(syntax.repair(text, start, width, footer_rows, remarks), 0, width, syntax, quoted, _LARGEST_BLOCK)
 
 
-def _split(text: bytes, start: int, width: int, syntax: Syntax, block: int) -> pa.Table:
+def _split(text: bytes, start: int, width: int, syntax: Syntax, quoted: bool, block: int) -> pa.Table:
     from pyarrow import csv
 
     schema = pa.schema((str(place), TEXT) for place in range(width))
@@ -108,7 +112,7 @@ def _split(text: bytes, start: int, width: int, syntax: Syntax, block: int) -> p
         csv.ParseOptions(
             delimiter=syntax.separator,
             quote_char=syntax.quotes and '"',
-            newlines_in_values=b'"' in text,
+            newlines_in_values=quoted,
             ignore_empty_lines=False,
         ),
         csv.ConvertOptions(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,10 @@ _HARMLESS = (
     r"\s*[+-](?:[$€£¥]?[\d\s().,/'\-\x{a0}\x{202f}]*(?:[eE][+-]?\d+|[%$€£¥]|(?i:x|ext\.?) ?\d+)?|(?i:inf|infinity))"
     r"|\s*[=@]?"
 )
-_BATCH_ROWS = 2**15
+_BATCH_FIELDS, _FEWEST_ROWS = 2**17, 2**10
+_END = 2**62  # A place past the end of any text.
+
+_Ended = tuple[pa.Array, NDArray[np.integer[Any]]]
 
 
 def csv_bytes(table: pd.DataFrame, separator: str, options: WriteOptions, remarks: Remarks) -> bytes:
@@ -29,14 +32,13 @@ def csv_bytes(table: pd.DataFrame, separator: str, options: WriteOptions, remark
     if not len(table.columns):
         return b""
     writer = _Writer(separator, options, alone=len(table.columns) == 1)
-    columns = side_by_side(writer.fields, [column for _, column in table.items()], len(table))
-    header = writer.text_fields(texts(list(table.columns))) if options.header else None
-    lines = [writer.lines([header[place : place + 1] for place in range(len(header))])] if header else []
-    lines += side_by_side(
-        lambda start: writer.lines([column.batch(start) for column in columns]),
-        range(0, len(table), _BATCH_ROWS),
-        len(table),
-    )
+    endings = [*[separator] * (len(table.columns) - 1), options.line_ending]
+    columns = [column for _, column in table.items()]
+    fields = side_by_side(lambda at: writer.ended(columns[at], endings[at]), range(len(columns)), len(table))
+    lines = _lines(fields, len(table))
+    if options.header:
+        names = writer.filled(writer.text_fields(texts(list(table.columns))))
+        lines.insert(0, _characters(joined(names, texts(endings))))
     if escaped := sum(writer.escaped):
         remarks.notes.append(
             f"escaped {plural(escaped, 'value')} that a spreadsheet would run as a formula, with a leading ' "
@@ -45,17 +47,25 @@ def csv_bytes(table: pd.DataFrame, separator: str, options: WriteOptions, remark
     return b"".join(lines)
 
 
-class _Fields:
+class _Fields(NamedTuple):
     """A column's fields: either one for each row, or the different ones and each row's place among them."""
 
-    def __init__(self, text: pa.Array, places: pa.Array | None = None) -> None:
-        self.text = text
-        self.places = places.combine_chunks() if isinstance(places, pa.ChunkedArray) else places
+    text: pa.Array
+    places: pa.Array | pa.ChunkedArray | None = None
 
-    def batch(self, start: int) -> pa.Array:
-        if self.places is None:
-            return self.text[start : start + _BATCH_ROWS]
-        return self.text.take(self.places[start : start + _BATCH_ROWS])
+
+def _lines(columns: list[_Ended], length: int) -> list[pa.Buffer]:
+    """The rows' text, in batches. Fields carry their endings, so picking them row by row is all that is left."""
+    every_field = pa.concat_arrays([text for text, _ in columns])
+    firsts = np.cumsum([0, *(len(text) for text, _ in columns[:-1])])
+    rows = max(_FEWEST_ROWS, _BATCH_FIELDS // len(columns))
+
+    def batch(start: int) -> pa.Buffer:
+        picked = np.stack([places[start : start + rows] for _, places in columns], axis=1, dtype=np.int64)
+        picked += firsts
+        return _characters(pc.take(every_field, picked.ravel(), boundscheck=False))
+
+    return side_by_side(batch, range(0, length, rows), length)
 
 
 class _Writer:
@@ -98,12 +108,18 @@ class _Writer:
                 text = pc.if_else(risky, joined("'", text), text)
         return self._quoted(text)
 
-    def lines(self, columns: list[pa.Array]) -> pa.Buffer:
-        if self.alone:  # An empty line would not be read as a row.
-            columns = [pc.if_else(pc.equal(columns[0], "").fill_null(True), pa.scalar('""', TEXT), columns[0])]
-        last = joined(columns[-1].fill_null(""), self.options.line_ending)
-        gap = pa.scalar(self.separator, TEXT)
-        return _characters(pc.binary_join_element_wise(*columns[:-1], last, gap, null_handling="replace"))
+    def filled(self, text: pa.Array) -> pa.Array:
+        text = text.fill_null("")
+        # An empty line would not be read as a row.
+        return pc.if_else(pc.equal(text, ""), pa.scalar('""', TEXT), text) if self.alone else text
+
+    def ended(self, column: pd.Series[Any], ending: str) -> _Ended:
+        """The column's fields with no gap, each followed by ``ending``, and each row's place among them."""
+        text, places = self.fields(column)
+        if places is not None and places.null_count:
+            text, places = pa.concat_arrays([text, texts([""])]), places.fill_null(len(text))
+        text = pc.binary_replace_slice(self.filled(text), _END, _END, ending)
+        return text, np.arange(len(text)) if places is None else np.asarray(places)
 
     def _spelt(self, value: object) -> str:
         if self.options.date_format and hasattr(value, "year") and hasattr(value, "strftime"):

@@ -7,16 +7,18 @@ one of *marks*: keys that were passed on and not saved since, so that nobody kno
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from nbflow.tables.equality import Mask, Positions, identify, locate, pick, refuse_gaps, refuse_repeats, same
-from nbflow.tables.hashing import as_text, hash_rows
+from nbflow.tables.hashing import Words, as_text, hash_rows
+from nbflow.tables.kernels import ahead
 
 # A key's fate: passed on with its row, reported as deleted, or marked earlier and not passed on this time.
 NEW, CHANGED, DELETED, WAITING = range(4)
@@ -36,35 +38,46 @@ class Delta:
     offered_again: int
 
 
+@dataclass(frozen=True)
+class Survey:
+    """A table as it is now. Its rows are hashed in the background, while its keys are matched with a state's."""
+
+    keys: pd.DataFrame
+    hashes: Callable[[], Words]
+
+    def ledger(self, fates: NDArray[np.int8]) -> pd.DataFrame:
+        hashes = self.hashes()
+        bookkeeping = {"low": hashes[:, 0], "high": hashes[:, 1], "fate": fates}
+        return pd.DataFrame(dict([*self.keys.items(), *bookkeeping.items()]), copy=False)
+
+
 def empty_ledger(key_width: int) -> pd.DataFrame:
     types = {**dict.fromkeys(map(str, range(key_width)), "f8"), **_BOOKKEEPING}
     return pd.DataFrame({name: np.empty(0, dtype) for name, dtype in types.items()})
 
 
-def ledger_of(
-    table: pd.DataFrame, key: Sequence[Hashable], columns: Sequence[Hashable] | None, label: str
-) -> pd.DataFrame:
-    """The ledger of a table as it is now. Its hashes cover ``columns``, or else all, less the key."""
+def survey(table: pd.DataFrame, key: Sequence[Hashable], columns: Sequence[Hashable] | None, label: str) -> Survey:
+    """The table's keys and hashes. The hashes cover ``columns``, or else all, less the key."""
     if table.shape == (0, 0):  # An empty list of dicts cannot say what its columns are.
-        return empty_ledger(len(key))
+        return Survey(_keys(empty_ledger(len(key))), lambda: hash_rows(table))
     keys = pick(table, key, label)
     refuse_gaps(table, keys, label)
     watched = table if columns is None else pick(table, columns, label)
-    hashes = hash_rows(watched.iloc[:, [name not in key for name in watched.columns]])
-    bookkeeping = {"low": hashes[:, 0], "high": hashes[:, 1], "fate": np.full(len(table), NEW, np.int8)}
-    return pd.DataFrame(dict([*_plain(keys).items(), *bookkeeping.items()]), copy=False)
+    watched = watched.iloc[:, [name not in key for name in watched.columns]]
+    return Survey(_plain(keys), ahead(lambda: hash_rows(watched), len(table)))
 
 
 def compare(
-    now: pd.DataFrame, saved: pd.DataFrame, marks: pd.DataFrame, *, key: Sequence[Hashable], deletions: bool, label: str
+    table: Survey, saved: pd.DataFrame, marks: pd.DataFrame, *, key: Sequence[Hashable], deletions: bool, label: str
 ) -> Delta:
-    """Compare three ledgers. With ``deletions``, the keys that are no longer there are reported."""
-    (now_ids, saved_ids, mark_ids), bound = identify([_keys(now), _keys(saved), _keys(marks)])
-    refuse_repeats(_keys(now).set_axis(list(key), axis=1), now_ids, bound, label)
+    """Compare a table with the two ledgers of a state. With ``deletions``, the keys that are no longer there are reported."""
+    (now_ids, saved_ids, mark_ids), bound = identify([table.keys, _keys(saved), _keys(marks)])
+    refuse_repeats(table.keys.set_axis(list(key), axis=1), now_ids, bound, label)
     places = locate(now_ids, saved_ids, bound)
     known = places >= 0
     marked = locate(now_ids, mark_ids, bound) >= 0
     passed = marked | ~known
+    now = table.ledger(np.where(known, np.int8(CHANGED), np.int8(NEW)))
     for word in ("low", "high") if len(saved) else ():
         passed |= now[word].to_numpy() != saved[word].to_numpy()[places]
 
@@ -81,7 +94,7 @@ def compare(
     return Delta(
         passed=passed,
         deleted=deleted.set_axis(list(key), axis=1),
-        marks=stack([now.assign(fate=np.where(known, np.int8(CHANGED), np.int8(NEW)))[passed], gone]),
+        marks=stack([now[passed], gone]),
         new=new,
         changed=going - new,
         unchanged=len(now) - going,

@@ -12,6 +12,7 @@ import pandas as pd
 from nbflow.errors import DataError, plural
 from nbflow.language.secrets import mask
 from nbflow.tables.equality import Positions, identify, locate, number_copies, pick, refuse_repeats, same
+from nbflow.tables.kernels import side_by_side
 
 _SHOWN_ROWS = 5
 
@@ -84,8 +85,12 @@ def diff(before: pd.DataFrame, after: pd.DataFrame, key: Hashable | Sequence[Has
     differs = np.zeros((after.shape[1], len(matched)), bool)
     if key is not None:
         old_rows, new_rows = _rows(before, sources), _rows(after, matched)
-        for old, new in shared:
+
+        def compare(pair: tuple[int, int]) -> None:
+            old, new = pair
             differs[new] = ~same(before.iloc[old_rows, old], after.iloc[new_rows, new])
+
+        side_by_side(compare, shared, len(matched))
     edited = np.flatnonzero(differs.any(axis=0))
     changed = after.iloc[matched[edited]]
     kept = np.zeros(len(before), bool)

@@ -42,10 +42,10 @@ def identify(tables: Sequence[pd.DataFrame]) -> tuple[list[Positions], int]:
     for position in range(tables[0].shape[1] if total else 0):
         more, more_bound = _codes([table.iloc[:, position] for table in tables if len(table)])
         if bound * more_bound >= 2**63:
-            codes, bound = _renumber(codes)
+            codes, bound = _renumber(codes, bound)
         codes, bound = codes * more_bound + more if bound > 1 else more, bound * more_bound
     if bound > 4 * total:
-        codes, bound = _renumber(codes)
+        codes, bound = _renumber(codes, bound)
     return np.split(codes, np.cumsum(lengths[:-1], dtype=np.intp)), bound
 
 
@@ -130,12 +130,24 @@ def _codes(columns: list[pd.Series]) -> tuple[Positions, int]:
     if dtype == np.int64:
         numbers = values.to_numpy()
         lowest, highest = int(numbers.min()), int(numbers.max())
-        if highest - lowest < 4 * len(numbers):  # Serial numbers need no hash table.
+        if (highest - lowest + 1) * len(numbers) < 2**62:  # Such numbers need no hash table.
             return numbers - lowest, highest - lowest + 1
     codes, distinct = values.array.factorize()
     return codes + 1, len(distinct) + 1  # A missing value has the code -1.
 
 
-def _renumber(codes: Positions) -> tuple[Positions, int]:
-    codes, distinct = pd.factorize(codes)
-    return codes, len(distinct)
+def _renumber(codes: Positions, bound: int) -> tuple[Positions, int]:
+    """The codes without gaps between them, and their new bound."""
+    bits = len(codes).bit_length()
+    if bound << bits > 2**63:
+        codes, distinct = pd.factorize(codes)
+        return codes, len(distinct)
+    # With each code's position in its low bits, a plain sort does it, several times faster than a hash table.
+    packed = codes << bits
+    packed |= np.arange(len(codes))
+    packed.sort()
+    positions = packed & (2**bits - 1)
+    packed >>= bits
+    renumbered = np.zeros(len(codes), np.intp)
+    renumbered[positions[1:]] = np.cumsum(packed[1:] != packed[:-1])
+    return renumbered, int(renumbered.max(initial=-1)) + 1

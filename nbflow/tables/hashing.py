@@ -82,12 +82,12 @@ def _digest_rows(columns: list[_Halves], length: int, records: Words) -> Iterato
                 records[:, position, half] = words
             else:
                 varying.append((records[:, position, half], words))
-    rows = records.reshape(len(records), -1).view(f"V{records[0].nbytes}").ravel()
+    rows = [row.data for row in records]
     for start in range(0, length, len(records)):
         count = min(len(records), length - start)
         for target, words in varying:
             target[:count] = words[start : start + count]
-        yield b"".join(map(digest, rows[:count].tolist()))
+        yield b"".join(map(digest, rows[:count]))
 
 
 def cells(column: pd.Series, *, strict: bool = True) -> Words:

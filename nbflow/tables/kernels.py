@@ -86,6 +86,16 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item], rows
         return list(pool.map(function, items))
 
 
+def ahead(function: Callable[[], Result], rows: int) -> Callable[[], Result]:
+    """A call that gives the function's result. If the table is long, a thread starts on it at once."""
+    if rows < _ROWS_WORTH_THREADS:
+        return function
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future.result
+
+
 def _sample_and_rest(text: pa.Array) -> list[pa.Array]:
     # Each call compiles its pattern again, which takes as long as matching a thousand values.
     return [text[:SAMPLE], text[SAMPLE:]] if len(text) > _LONG else [text]

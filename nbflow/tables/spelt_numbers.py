@@ -33,6 +33,7 @@ def _pattern(mark: str) -> str:
 
 
 _SPELT_WITH = {mark: _pattern(mark) for mark in ".,"}
+_WITHOUT_UNIT = f"[(\u2212]?(?:{'|'.join(_SPELT_WITH.values())})[-)]?"
 
 
 def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str | None) -> Parsed | None:
@@ -45,7 +46,7 @@ def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str
         return Parsed(text.cast(pa.int64()).cast(pa.float64() if asked == "number" else pa.int64(), safe=False))
     if not asked and mark != "," and all_match(text, _PLAIN) and not all_match(text, _SPELT_WITH[","]):
         return Parsed(text.cast(pa.float64()), mark=".")
-    if not asked and (not any_match(text[:SAMPLE], _ANY_SPELLING) or _are_identifiers(text)):
+    if not asked and (_are_words(text) or _are_identifiers(text)):
         return None
     bare, unit = _without_unit(text)
     if unit and not asked:
@@ -66,6 +67,12 @@ def read_numbers(text: pa.Array, mark: str | None, usual: str | None, asked: str
     if any_match(digits, f".*[{_GAPS}].*"):
         digits = pc.replace_substring_regex(digits, f"[{_GAPS}]", "")
     return Parsed(_cast(pc.replace_substring(digits, ",", "."), asked), mark=proven)
+
+
+def _are_words(text: pa.Array) -> bool:
+    if not any_match(text[:SAMPLE], _ANY_SPELLING):
+        return True
+    return not all_match(text[:SAMPLE], _WITH_UNIT) and not any_match(text, _WITHOUT_UNIT)
 
 
 def _are_identifiers(text: pa.Array) -> bool:

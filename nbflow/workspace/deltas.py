@@ -21,9 +21,9 @@ from nbflow.tables.delta import (
     compare,
     empty_ledger,
     find_rejected,
-    ledger_of,
     settle,
     stack,
+    survey,
 )
 from nbflow.workspace.locks import StateLocks
 from nbflow.workspace.state import StateStore
@@ -106,6 +106,7 @@ def offer_changes(
         locks.take(flow, state)
     ordered = _in_order(key)
     names = [str(name) for name in ordered]
+    now = survey(table, ordered, columns, label)
     saved = marks = empty_ledger(len(key))
     found_state, old_key, last_offer = False, None, None
     with store.file.reading() as db:
@@ -120,7 +121,6 @@ def offer_changes(
             f"the state {state!r} was kept by the key {old_key}, not {names}, so it cannot tell which rows were "
             f"deleted. Go back to that key, or start afresh with nf.Workspace().reset_state({flow!r})."
         )
-    now = ledger_of(table, ordered, columns, label)
     delta = compare(now, saved, marks, key=ordered, deletions=deletions, label=label)
     delta = replace(delta, deleted=delta.deleted.iloc[:, [ordered.index(name) for name in key]])
     travels = bool(delta.passed.any() or len(delta.deleted))
