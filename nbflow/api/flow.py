@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 
 from nbflow.api.host import WorkspaceHost
+from nbflow.api.launch import launch_listeners, launched
 from nbflow.api.resuming import prepare_resume
 from nbflow.api.run import Run
 from nbflow.api.workspace import Workspace
@@ -23,6 +24,7 @@ from nbflow.model.plan import Definition, Plan, blaming
 from nbflow.model.settings import brief
 from nbflow.model.step import Step, StepList, as_steps
 from nbflow.views.display import display_flow, watch
+from nbflow.views.logs import Logs
 from nbflow.workspace.history import History
 
 Keep = Literal["preview", "all", "none"]
@@ -151,7 +153,7 @@ class Flow:
 
             nf.Flow("f", nf.RowCount("orders", "rows")).run(input={"orders": [{"id": 1}]}).variables
         """
-        run, session = self._session(False, **_arguments(locals()))
+        run, session = self._session(False, **launched(self.plan, _arguments(locals())))
         if session.debugger:
             session.start()
         else:
@@ -181,7 +183,7 @@ class Flow:
             run = nf.Flow("f", nf.Wait(0.1)).start()
             run.wait().status
         """
-        run, session = self._session(True, **_arguments(locals()))
+        run, session = self._session(True, **launched(self.plan, _arguments(locals())))
         session.start()
         return run
 
@@ -238,7 +240,8 @@ class Flow:
         run.check = check
         background = background or bool(breakpoints)
         options = Options(max_parallel, dry_run, save_state, breakpoints, reuse, cluster, background)
-        session = Session(plan, run, host, options, [*history.listeners(keep), *self._listeners])
+        listeners = [*history.listeners(keep), Logs(), *launch_listeners(host.home), *self._listeners]
+        session = Session(plan, run, host, options, listeners)
         self.last_run = run
         for listener in watch(self, run, show, background):
             session.events.add(listener)

@@ -50,8 +50,8 @@ def prepare_resume(
     run.parameters |= {name: value for name, value in carried.items() if name not in parameters}
     run.resumed_from = earlier.id
 
-    same = all(name in carried and _same(value, carried[name]) for name, value in parameters.items())
-    same = same and all(name in before and _same(value, before[name]) for name, value in inputs.items())
+    same = all(name in carried and same_value(value, carried[name]) for name, value in parameters.items())
+    same = same and all(name in before and same_value(value, before[name]) for name, value in inputs.items())
     return plan_reuse(plan, run, earlier, from_step, same)
 
 
@@ -114,7 +114,7 @@ def _kept(pipeline: Pipeline) -> dict[str, Any]:
     return found
 
 
-def _same(one: Any, other: Any) -> bool:
+def same_value(one: Any, other: Any) -> bool:
     if isinstance(one, pd.DataFrame | pd.Series):
         return type(one) is type(other) and one.equals(other)
     return one is other or spell(one) == spell(other)

@@ -1,0 +1,225 @@
+"""The commands that read and tidy a workspace: ``runs``, ``show``, ``state`` and ``prune``."""
+
+from __future__ import annotations
+
+import json
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+
+from nbflow.api.run import Run
+from nbflow.api.workspace import Workspace
+from nbflow.cli.output import Refusal, command_for, json_option, print_json, print_table, tell
+from nbflow.engine.pipeline import Write
+from nbflow.engine.record import StepRecord
+from nbflow.errors import NbflowError, plural, suggest
+from nbflow.model.outline import describe
+from nbflow.views.lettering import clean, duration
+from nbflow.views.summary import summarize_run, summarize_step
+from nbflow.workspace.history import RUNS_WITH_DATA
+
+_STATUSES = ["running", "succeeded", "warning", "failed", "cancelled"]
+_ROWS_SHOWN = 5
+_MOST_DAYS = 100_000
+
+_workspace_option = click.option(
+    "-w",
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False),
+    callback=lambda context, option, path: Workspace(path),
+    help="The workspace's folder. By default, the nearest one upward that has a .nbflow/.",
+)
+
+
+@click.command()
+@click.option("--flow", metavar="NAME", help="Only this flow's.")
+@click.option("--status", type=click.Choice(_STATUSES), multiple=True, help="Only those with this status.")
+@click.option("-n", "--limit", type=click.IntRange(min=0), default=20, show_default=True, help="How many; 0 for all.")
+@_workspace_option
+@json_option
+def runs(flow: str | None, status: tuple[str, ...], limit: int, workspace: Workspace, as_json: bool) -> None:
+    """List runs, newest first."""
+    table = _runs_of(workspace, flow)
+    table = table[table.status.isin(status)] if status else table
+    shown = _records(table.head(limit or len(table)))
+    if as_json:
+        print_json(shown)
+    elif shown:
+        rows = [(r["id"], r["flow"], r["status"], _local(r["started"]), duration(r["seconds"] or 0)) for r in shown]
+        print_table(["id", "flow", "status", "started", "took"], rows)
+    else:
+        tell(f"No {'such ' if status else ''}runs in {workspace.home.path}.")
+    if len(shown) < len(table):
+        tell(f"These are {len(shown):,} of {len(table):,}. Use -n 0 for all.")
+
+
+@click.command()
+@click.argument("run_id", metavar="[ID]", required=False)
+@click.option("--flow", metavar="NAME", help="Without an ID, this flow's last run.")
+@click.option("--step", metavar="NAME", help="One step, with its log and the start of its data.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a report to this file.")
+@_workspace_option
+@json_option
+def show(
+    run_id: str | None, flow: str | None, step: str | None, html: Path | None, workspace: Workspace, as_json: bool
+) -> None:
+    """Show a run step by step: by default, the last."""
+    if run_id is None and (run_id := next(iter(_runs_of(workspace, flow).id), None)) is None:
+        raise Refusal(f"There are no runs in {workspace.home.path}. Name another workspace with -w.")
+    run = workspace.run(run_id)
+    if step is not None and step not in run:
+        raise Refusal(f"Run {run.id} has no step {step!r}. {suggest(step, run)}")
+    if as_json:
+        print_json(summarize_run(run) if step is None else summarize_step(run[step]) | {"log": run[step].log})
+    elif step is None:
+        _print_run(run, workspace)
+    else:
+        _print_step(run[step])
+    if html:
+        tell(f"Wrote {run.to_html(html)}.")
+
+
+@click.group()
+def state() -> None:
+    """List or reset what flows remember between runs."""
+
+
+@state.command("list")
+@click.option("--flow", metavar="NAME", help="Only this flow's.")
+@_workspace_option
+@json_option
+def list_states(flow: str | None, workspace: Workspace, as_json: bool) -> None:
+    """List DeltaHash states, remembered parameters and disabled flows."""
+    table = workspace.states()
+    if flow is not None:
+        _check_known(workspace, flow)
+        table = table[table.flow == flow]
+    values = [describe(str(row.value)) if row.kind == "parameter" else None for row in table.itertuples()]
+    records = _records(table.assign(value=values))
+    if as_json:
+        print_json(records)
+    elif records:
+        rows = [(record | {"saved": record["saved"] and _local(record["saved"])}).values() for record in records]
+        print_table(list(table.columns), map(list, rows))
+    else:
+        tell(f"No saved state in {workspace.home.path}.")
+
+
+@state.command()
+@click.argument("flow")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask on a terminal.")
+@_workspace_option
+@json_option
+def reset(flow: str, yes: bool, workspace: Workspace, as_json: bool) -> None:
+    """Forget a flow's DeltaHash states and remembered parameters, so that its next run sends everything."""
+    _check_known(workspace, flow)
+    if sys.stdin.isatty() and not yes and not as_json:
+        click.confirm(f"The next run of {flow!r} will send every row again. Go on?", abort=True, err=True)
+    count = workspace.reset_state(flow)
+    if as_json:
+        print_json({"flow": flow, "reset": count})
+    else:
+        click.echo(f"Forgot {plural(count, 'saved state')} of {flow!r}.")
+
+
+@click.command()
+@click.option(
+    "--keep", type=click.IntRange(min=0), default=RUNS_WITH_DATA, show_default=True, metavar="N",
+    help="Keep the data of each flow's last N runs.",
+)  # fmt: skip
+@click.option("--older-than", type=click.IntRange(0, _MOST_DAYS), metavar="DAYS", help="Also forget runs this old.")
+@_workspace_option
+@json_option
+def prune(keep: int, older_than: int | None, workspace: Workspace, as_json: bool) -> None:
+    """Remove old runs' data. Saved state, and runs that go on, are never touched."""
+    count = workspace.prune(keep, older_than=None if older_than is None else timedelta(days=older_than))
+    if as_json:
+        print_json({"pruned": count})
+    else:
+        click.echo(f"Pruned {plural(count, 'run')} in {workspace.home.path}.")
+
+
+def _runs_of(workspace: Workspace, flow: str | None) -> pd.DataFrame:
+    table = workspace.runs(flow)
+    if flow is not None and table.empty:
+        _check_known(workspace, flow)
+    return table
+
+
+def _check_known(workspace: Workspace, flow: str) -> None:
+    # Saved state alone is enough, so that a damaged history does not stand in the way of a reset.
+    if flow not in (known := set(workspace.states().flow)) and flow not in (known := {*known, *workspace.runs().flow}):
+        raise Refusal(f"There is no flow {flow!r} in {workspace.home.path}. {suggest(flow, sorted(known))}")
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return list(json.loads(table.to_json(orient="records", date_format="iso", double_precision=3)))
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def _print_run(run: Run, workspace: Workspace) -> None:
+    summary = summarize_run(run)
+    facts = {
+        "Run": f"{run.id} of {run.flow!r}{' (dry run)' if run.dry_run else ''}",
+        "Status": f"{run.status}, stopped by {run.stopped_by!r}" if run.stopped_by else run.status,
+        "Started": f"{_local(summary['started'])}, and took {duration(run.seconds)}",
+        "Resumes": run.resumed_from,
+        "Parameters": ", ".join(f"{name}={value!r}" for name, value in summary["parameters"].items()),
+        "Rows": any(run.result) and f"{run.result.success_rows:,} sent, {run.result.error_rows:,} rejected",
+    }
+    for label, fact in facts.items():
+        if fact:
+            click.echo(f"{label:<12}{clean(str(fact))}")
+    click.echo()
+    rows = [(s["name"], s["status"], s["rows"], _took(s), s["message"]) for s in summary["steps"]]
+    print_table(["step", "status", "rows", "took", "message"], rows)
+    if run.warnings or run.errors:
+        click.echo()
+    for warning in run.warnings:
+        click.echo(f"Warning: {clean(warning)}")
+    for error in run.errors:
+        _print_lines(f"Error: {error}\n{error.traceback}")
+    if run.error and run.error.step in run:
+        tell(f"Its log and data: {command_for(workspace.home.path, 'show', run.id, '--step', run.error.step)}")
+
+
+def _took(step: dict[str, Any]) -> str:
+    return "reused" if step["reused"] else duration(step["seconds"]) if step["attempts"] else ""
+
+
+def _print_step(step: StepRecord) -> None:
+    _print_lines(f"Step {step.name!r} {step.status}. {step.message}")
+    sections = {
+        "Traceback": step.error and step.error.traceback,
+        "Log": step.log,
+        "Executed notebook": step.notebook,
+        "Run of the called flow": step.child and step.child.id,
+    }
+    for title, text in sections.items():
+        if text:
+            _print_lines(f"\n{title}:\n{text}")
+    for name, write in step.output.entries().items():
+        side = "Input" if step.status == "failed" else "Output"
+        size = f", {plural(write.shape[0], 'row')}" if write.shape else ""
+        _print_lines(f"\n{side} {name!r}{size}:\n{_preview(write)}")
+
+
+def _preview(write: Write) -> str:
+    try:
+        value = write.get()
+    except NbflowError as error:
+        return str(error)
+    return value.head(_ROWS_SHOWN).to_string() if isinstance(value, pd.DataFrame) else describe(value)
+
+
+def _print_lines(text: str) -> None:
+    """Stored text is data, and must not drive the terminal."""
+    for line in text.rstrip().splitlines():
+        click.echo("".join(letter if letter.isprintable() else " " for letter in line))

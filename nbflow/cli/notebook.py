@@ -1,0 +1,118 @@
+"""Runs a notebook through papermill, and keeps the executed copy."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nbflow.api.launch import Launch, Request
+from nbflow.cli.outcome import Outcome, launch_file
+from nbflow.cli.output import tell
+from nbflow.errors import FlowError, NotebookError
+from nbflow.integrations.notebooks import notebook_parameters, read_notebook
+from nbflow.integrations.request import Call, Executed, Monitor
+from nbflow.integrations.runner import execute
+from nbflow.language.secrets import protect
+from nbflow.views.terminal import PROGRESS_SECONDS
+from nbflow.workspace.home import HOME_VARIABLE, find_home
+from nbflow.workspace.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
+
+_SECRET = re.compile(r"""\bsecret\(\s*\\?["'](\w+)""")
+
+
+def run_notebook(path: Path, request: Request, folder: Path | None, output: Path | None, quiet: bool) -> Outcome:
+    """Run it in ``folder``, or else its own. Without ``output``, the copy is kept with the last run that it made."""
+    try:
+        notebook = read_notebook(path)
+    except NotebookError as error:
+        raise FlowError(str(error)) from None
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    if request.options.get("dry_run") and "nbflow" not in code:
+        raise FlowError(f"{path.name!r} does not import nbflow, so --dry-run would hold nothing back. Leave it out.")
+    # The kernel masks what flows show. This masks what the notebook's other cells do.
+    for name in _SECRET.findall(code):
+        protect(os.environ.get(name))
+    variables = [name for name in request.parameters if re.search(rf"\b{re.escape(name)}\b", code)]
+    request = replace(request, variables=variables, declared=notebook_parameters(notebook) is not None)
+    copies: list[NotebookNode] = []
+
+    def run(launch: Launch, outcome: Outcome) -> None:
+        call = Call(
+            parameters=request.parameters,
+            copy_to=output and output.absolute(),
+            folder=folder and folder.absolute(),
+            env=launch.kernel_environment() | _same_home(),
+            grace=math.inf,
+            spare=False,
+        )
+        monitor = Monitor(
+            log=(lambda lines: None) if quiet else tell,
+            warn=outcome.fail,
+            progress=_cell_counter() if request.progress and sys.stderr.isatty() else lambda done, total: None,
+        )
+        try:
+            executed = execute(notebook, path.resolve(), call, monitor)
+        except NotebookError as error:
+            outcome.fail(str(error), wrong_use=True)
+        else:
+            copies.append(executed.notebook)
+            _note_error(executed, launch, outcome)
+
+    outcome = launch_file(request, run)
+    if output:
+        outcome.notebook = output.absolute() if copies or outcome.signalled else None
+    elif copies and outcome.runs and request.options.get("keep") != "none":
+        _keep_with_run(copies[0], path.name, outcome)
+    return outcome
+
+
+def _same_home() -> dict[str, str]:
+    """A relative NBFLOW_HOME would mean another place in the kernel's folder."""
+    return {HOME_VARIABLE: str(find_home().path)} if os.environ.get(HOME_VARIABLE) else {}
+
+
+def _cell_counter() -> Callable[[int, int], None]:
+    told = time.monotonic()
+
+    def count(done: int, total: int) -> None:
+        nonlocal told
+        if done < total and time.monotonic() - told >= PROGRESS_SECONDS:
+            told = time.monotonic()
+            tell(f"cell {done + 1} of {total}")
+
+    return count
+
+
+def _note_error(executed: Executed, launch: Launch, outcome: Outcome) -> None:
+    if (error := executed.error) is None:
+        return
+    outputs = [output for cell in executed.notebook.cells for output in cell.get("outputs", ())]
+    raised = next((output.ename for output in reversed(outputs) if output.output_type == "error"), "")
+    if raised == "FlowFailed" and any(run["status"] == "failed" for run in launch.reports()[-1:]):
+        return  # The run's own error says it all.
+    explained = raised in ("FlowError", "WorkspaceError")
+    traceback = "" if explained else "\n".join(getattr(error, "__notes__", ()))
+    outcome.fail(str(error), traceback, wrong_use=raised == "FlowError")
+
+
+def _keep_with_run(notebook: NotebookNode, name: str, outcome: Outcome) -> None:
+    from nbflow.integrations.copies import write_copy
+
+    run = outcome.runs[-1]
+    path = RunFolder(Path(run["workspace"], "runs", run["id"])).notebooks / name
+    try:
+        write_copy(notebook, path)
+    except OSError as error:
+        tell(f"The executed notebook could not be saved as {path}: {error.strerror}.")
+    else:
+        outcome.notebook = path

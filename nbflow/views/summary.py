@@ -1,0 +1,58 @@
+"""A run as JSON values, without its data or any secret. The command line prints it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from nbflow.engine.failures import Error
+from nbflow.engine.record import StepRecord
+from nbflow.engine.run import RunRecord, rows_written
+from nbflow.language.secrets import mask
+from nbflow.model.outline import describe
+
+
+def summarize_run(run: RunRecord) -> dict[str, Any]:
+    return {
+        "id": run.id,
+        "flow": mask(run.flow),
+        "status": run.status,
+        "started": run.started.isoformat(timespec="seconds"),
+        "seconds": round(run.seconds, 3),
+        "dry_run": run.dry_run,
+        "resumed_from": run.resumed_from,
+        "stopped_by": run.stopped_by,
+        "parameters": {name: _shown(value) for name, value in run.parameters.items()},
+        **run.result._asdict(),
+        "error": _error(run.error),
+        "errors": [_error(error) for error in run.errors],
+        "warnings": [mask(warning) for warning in run.warnings],
+        "steps": [summarize_step(step) for step in run.steps.values()],
+    }
+
+
+def summarize_step(step: StepRecord) -> dict[str, Any]:
+    return {
+        "name": mask(step.name),
+        "kind": step.outline.kind,
+        "status": step.status,
+        "rows": rows_written(step),
+        "seconds": round(step.seconds, 3),
+        "attempts": step.attempts,
+        "reused": step.reused,
+        "message": mask(step.message),
+        "error": _error(step.error),
+        "notebook": step.notebook and str(step.notebook),
+    }
+
+
+def _error(error: Error | None) -> dict[str, str] | None:
+    if error is None:
+        return None
+    return {name: mask(getattr(error, name)) for name in ("step", "type", "message", "traceback")}
+
+
+def _shown(value: Any) -> Any:
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return mask(value if isinstance(value, str) else describe(value))
