@@ -70,7 +70,7 @@ def survey(table: pd.DataFrame, key: Sequence[Hashable], columns: Sequence[Hasha
 def compare(
     table: Survey, saved: pd.DataFrame, marks: pd.DataFrame, *, key: Sequence[Hashable], deletions: bool, label: str
 ) -> Delta:
-    """Compare a table with the two ledgers of a state. With ``deletions``, the keys that are no longer there are reported."""
+    """Compare a table with a state's ledgers. With ``deletions``, the keys that are no longer there are reported."""
     (now_ids, saved_ids, mark_ids), bound = identify([table.keys, _keys(saved), _keys(marks)])
     refuse_repeats(table.keys.set_axis(list(key), axis=1), now_ids, bound, label)
     places = locate(now_ids, saved_ids, bound)

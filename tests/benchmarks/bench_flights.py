@@ -1,6 +1,7 @@
 """Whole change-detection jobs on real data, beside the script that an analyst would write in pandas."""
 
 import io
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +14,32 @@ from tests.benchmarks.samples import ALL_FLIGHTS, flight_lines
 KEY = ["time_hour", "carrier", "flight"]
 ADDED = {"route": "{{ this.origin }}-{{ this.dest }}", "gain": "{{ this.dep_delay - this.arr_delay }}"}
 REPORTED = [*KEY, "tailnum", "arr_delay"]
-HASHES = Path("hashes.npy")
-SCRIPT = "the same script in pandas"
 
 
-def _changed_flights():
-    """pandas' Read and DeltaHash. Call the second result to save the hashes, once the rows are delivered."""
-    # Left to guess, pandas would hash every row anew on the day that a column gains its first gap or loses its last.
-    gappy = dict.fromkeys(["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"], "float64")
-    flights = pd.read_csv("flights.csv", dtype=gappy)
-    hashes = pd.util.hash_pandas_object(flights, index=False)
-    if HASHES.exists():
-        flights = flights[~hashes.isin(np.load(HASHES))]
-    return flights, lambda: np.save(HASHES, hashes)
+class _Script:
+    """Read and DeltaHash in pandas. Unless ``strict``, it leaves times as text and does not look at the key."""
+
+    def __init__(self, strict):
+        self.strict, self.file = strict, Path("strict.npy" if strict else "bare.npy")
+
+    def changed_flights(self):
+        # Left to guess, pandas would hash every row anew on the day that a column gains its first gap.
+        gappy = dict.fromkeys(["dep_time", "dep_delay", "arr_time", "arr_delay", "air_time"], "Int64")
+        flights = pd.read_csv("flights.csv", dtype=gappy)
+        if self.strict:
+            flights["time_hour"] = pd.to_datetime(flights["time_hour"])  # Quicker than parse_dates.
+            assert not flights.duplicated(KEY).any()
+        self.hashes = pd.util.hash_pandas_object(flights, index=False)
+        return flights[~self.hashes.isin(np.load(self.file))] if self.file.exists() else flights
+
+    def save(self):
+        np.save(self.file, self.hashes)
 
 
 def _forget(flow):
     nf.Flow("forget", nf.Manage("reset_state", flow)).run()
-    HASHES.unlink(missing_ok=True)
+    for file in Path().glob("*.npy"):
+        file.unlink()
 
 
 def _with_added(flights):
@@ -38,10 +47,10 @@ def _with_added(flights):
 
 
 def _check_equal(ours, theirs):
-    """The two CSVs hold the same values. Their text differs: pandas writes 517.0, and leaves times as they were."""
+    """The two CSVs hold the same values. Their text may differ in the spelling of times."""
     ours, theirs = (pd.read_csv(source, parse_dates=["time_hour"]) for source in (ours, theirs))
     assert len(theirs)
-    pd.testing.assert_frame_equal(ours, theirs, check_dtype=False, check_exact=True)
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
 
 
 def flights(bench):
@@ -60,14 +69,14 @@ def flights(bench):
         ],
     )
 
-    def script():
-        flights, save = _changed_flights()
-        _with_added(flights).to_csv("theirs.csv", index=False)
-        save()
+    def job(script):
+        _with_added(script.changed_flights()).to_csv("theirs.csv", index=False)
+        script.save()
 
-    times, _ = bench.race(flow.run, script, before=lambda: _forget(flow))
+    times, _ = bench.race(flow.run, partial(job, _Script(strict=False)), before=lambda: _forget(flow))
     _check_equal("ours.csv", "theirs.csv")
-    yield Figure(f"Read {2 * len(rows):,} flights, DeltaHash, Select, write a CSV", SCRIPT, *times, bar=0.5, goal=0.3)
+    work = f"Read {2 * len(rows):,} flights, DeltaHash, Select, write a CSV"
+    yield Figure(work, "`read_csv`, `hash_pandas_object`, `assign`, `to_csv`", *times, bar=0.5, goal=0.3)
 
 
 def _corrected(header, rows, count, minutes):
@@ -94,25 +103,29 @@ def corrections(bench):
         ],
     )
 
-    def script():
-        flights, save = _changed_flights()
+    def job(script):
+        flights = script.changed_flights()
         text = _with_added(flights[flights.arr_delay > 15])[[*REPORTED, *ADDED]].to_csv(index=False)
-        save()
+        script.save()
         return text
 
-    def race(before):
-        times, texts = bench.race(lambda: flow.run().output["csv"], script, rounds=5, before=before)
-        _check_equal(*map(io.StringIO, texts))
-        return times, len(texts[0].splitlines()) - 1
+    def race(work, before):
+        peers = [partial(job, _Script(strict)) for strict in (True, False)]
+        (ours, strict, bare), (text, *texts) = bench.race(
+            lambda: flow.run().output["csv"], *peers, rounds=7, before=before
+        )
+        for theirs in texts:
+            _check_equal(io.StringIO(text), io.StringIO(theirs))
+        yield Figure(work, "the same job in pandas", ours, strict, bar=1)
+        yield Figure("The same run", "pandas, with times left as text and the key unchecked", ours, bare, goal=1)
 
     source.write_text("".join([header, *rows]))
-    times, _ = race(lambda: _forget(flow))
-    yield Figure(f"Read {len(rows):,} flights, DeltaHash, Filter, Select, ToCsv", SCRIPT, *times, bar=1)
+    yield from race(f"Read {len(rows):,} flights, DeltaHash, Filter, Select, ToCsv", lambda: _forget(flow))
 
     delays = iter(range(2000, 3000))  # Longer than any real delay, and new in each round.
-    times, sent = race(lambda: source.write_text(_corrected(header, rows, count, next(delays))))
-    assert sent == count
-    yield Figure(f"The same again, after {count} corrections", SCRIPT, *times, bar=1)
+    again = f"That flow again, after {count} corrections"
+    yield from race(again, lambda: source.write_text(_corrected(header, rows, count, next(delays))))
+    assert len(flow.last_run.output["flights"]) == count
 
 
 CASES = [flights, corrections]

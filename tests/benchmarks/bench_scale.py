@@ -21,7 +21,7 @@ def _tenfold(bench, what, size, job_of):
     times, _ = bench.race(*jobs, rounds=5)
     work, peer = f"{10 * size:,} {what}", f"{size:,} {what}"
     yield Figure(f"{work}: time", peer, *times, bar=13, goal=10)
-    yield Figure(f"{work}: memory", peer, *map(allocated, jobs), bar=13, goal=10, unit="MB")
+    yield Figure(f"{work}: memory", peer, *(allocated(job)[0] for job in jobs), bar=13, goal=10, unit="MB")
 
 
 def more_steps(bench):
@@ -60,9 +60,9 @@ def more_rows(bench):
     return _tenfold(bench, "rows", bench.size(100_000), job_of)
 
 
-def _resident_in(flow, table):
+def _memory_of(measure, flow, table):
     flow.run(input={"table": table[:10]})  # What the first run imports is no snapshot.
-    return resident(lambda: flow.run(input={"table": table}))
+    return measure(lambda: flow.run(input={"table": table}))
 
 
 def snapshots(bench):
@@ -71,7 +71,8 @@ def snapshots(bench):
 
     table, count = orders(bench.size(1_000_000)), 30
     flow = nf.Flow("wider", [nf.Python(add_column, into="table", name=f"step {n}") for n in range(count)])
-    growth, run = _resident_in(flow, table)
+    # Resident memory would flatter, since the columns reuse what making the table set free.
+    growth, run = _memory_of(allocated, flow, table)
     columns = len(table) * count * table["price"].dtype.itemsize / MEGABYTE
     for n in range(count):
         table = add_column(table)
@@ -85,7 +86,7 @@ def budget(bench):
     size, count = int(table.memory_usage(index=False).sum()), 40
     memory = size * count // 5
     steps = [nf.Python(lambda table: table + 1, into="table", name=f"step {n}") for n in range(count)]
-    growth, run = _resident_in(nf.Flow("larger", steps, workspace=nf.Workspace(memory=memory)), table)
+    growth, run = _memory_of(resident, nf.Flow("larger", steps, workspace=nf.Workspace(memory=memory)), table)
     in_use = (memory + 2 * size) / MEGABYTE
     for n in range(count):
         table = table + 1

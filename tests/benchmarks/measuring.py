@@ -66,13 +66,13 @@ class Bench:
 
 
 def allocated(job):
-    """The megabytes that Python and NumPy held at the job's peak, plus those that Arrow holds at its end."""
+    """The megabytes that Python and NumPy held at the job's peak, plus Arrow's at its end; and what the job gave."""
     gc.collect()
     arrow = pa.total_allocated_bytes()
     tracemalloc.start()
     try:
-        _held = job()
-        return (tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - arrow) / MEGABYTE
+        result = job()
+        return (tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - arrow) / MEGABYTE, result
     finally:
         tracemalloc.stop()
 

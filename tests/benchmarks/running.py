@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import nbflow as nf
 from tests.benchmarks.measuring import Bench
 
 _HEADER = ["Work", "Peer", "nbflow", "Peer's", "Ratio", "Bar", "Goal", "Result"]
@@ -33,7 +34,10 @@ def _run_in(folder, case, tiny):
     os.environ.update(NBFLOW_HOME=str(Path(folder, ".nbflow")), HAMILTON_TELEMETRY_ENABLED="false")
     # On a terminal a run would print its progress, in the middle of the table.
     with chdir(folder), open("output.txt", "w") as out, redirect_stdout(out), redirect_stderr(out):
-        return list(case(Bench(tiny)))
+        try:
+            return list(case(Bench(tiny)))
+        except nf.FlowFailed as failure:  # It holds its run, which cannot leave the process.
+            raise AssertionError(str(failure)) from failure
 
 
 def header():
