@@ -6,6 +6,7 @@ import functools
 import io
 import marshal
 import pickle
+import traceback
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -50,7 +51,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if issubclass(kind, BaseException):
             return pickle_exception(value)
         if kind is TracebackType:
-            return pickle_traceback(value)
+            return _traceback, pickle_traceback(value)
         if kind is CodeType:
             # cloudpickle drops the file's name, without which a traceback cannot show the user's lines.
             return marshal.loads, (marshal.dumps(value),)
@@ -128,6 +129,14 @@ class PackedError:
                 exception = base.__new__(type(self.name, (base,), {**text, "__module__": base.__module__}))
                 break
         return exception.with_traceback(pickle.loads(self.frames))
+
+
+def _traceback(rebuild: Callable[..., TracebackType], parts: tuple[Any, ...]) -> TracebackType | None:
+    """tblib's frames hold stand-in code, by which Python would underline the wrong part of each line."""
+    bare = None
+    for frame, line in reversed(list(traceback.walk_tb(rebuild(*parts)))):
+        bare = TracebackType(bare, frame, -1, line)
+    return bare
 
 
 def _sent_class(number: int) -> type:

@@ -203,6 +203,7 @@ def test_an_error_has_its_class_its_cause_the_users_lines_and_the_log(run):
     assert (error.message, error.exception.code, done["fail"].attempts) == ("the bank said 503", 503, 2)
     assert isinstance(error.exception, Refused) and isinstance(error.exception.__cause__, KeyError)
     assert 'raise Refused(503, by="the bank")' in error.traceback and error.traceback.count("File ") == 1
+    assert "^" not in error.traceback
     assert done["fail"].log.count("about to\n") == 2
 
 

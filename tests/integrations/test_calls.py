@@ -11,7 +11,8 @@ from tests.support.notebooks import write_notebook
 
 def test_a_loop_of_calls_is_refused_with_its_chain():
     for name, other in ("ab", "ba"):
-        write_notebook(f"{name}.ipynb", f"from nbflow.integrations.runner import *\nrun_notebook('{other}.ipynb')")
+        call = f"run_notebook('{other}.ipynb', Call(spare=False))"
+        write_notebook(f"{name}.ipynb", f"from nbflow.integrations.runner import *\n{call}")
     with pytest.raises(NotebookError, match=r"would call itself for ever: a.ipynb -> b.ipynb -> a.ipynb"):
         run_notebook("a.ipynb")
 
