@@ -15,11 +15,11 @@ from nbflow.language.values import cells
 from nbflow.views.facts import ending, run_facts
 from nbflow.views.lettering import duration
 from nbflow.views.markup import text
-from nbflow.views.subjects import written
+from nbflow.views.subjects import is_frame, made
 from nbflow.views.table_html import cell_html, column_label
 from nbflow.views.theme import STATUS_COLOURS
 from nbflow.views.timeline import FAINT, Track, bars_html, length_of, mark_html, tracks_of
-from nbflow.views.values_html import size_of, spelt
+from nbflow.views.values_html import glance, spelt
 
 MOST_STEPS = 40
 _MOST_PROBLEMS = 5
@@ -44,7 +44,7 @@ def brief_html(run: RunRecord) -> str:
 def _problems(run: RunRecord) -> Iterator[str]:
     errors = run.errors or ([run.error] if run.error else [])
     for error in errors[:_MOST_PROBLEMS]:
-        lines = f'<pre style="margin:6px 0 0;font-size:12px">{ending(error.traceback, 3000)}</pre>'
+        lines = f'<pre style="margin:6px 0 0;font-size:12px;white-space:pre;overflow:auto">{ending(error.traceback, 3000)}</pre>'
         yield _box(f"<b>{text(error.step)}</b> {text(error.cause, 1000)}{lines * bool(error.traceback)}", "failed")
     for warning in run.warnings[:_MOST_PROBLEMS]:
         yield _box(text(warning, 1000), "warning")
@@ -59,7 +59,7 @@ def _box(markup: str, status: str) -> str:
 
 def _steps(run: RunRecord) -> str:
     tracks = tracks_of(run)
-    length = length_of(run, list(tracks.values()))
+    length = length_of(list(tracks.values()))
     records = list(run.steps.values())
     kept = set(sorted(records, key=lambda r: (r.status not in ("failed", "cancelled"), -r.seconds))[:MOST_STEPS])
     head = "".join(f'<th style="{_CELL}">{name}</th>' for name in ("Step", "Status", "Rows", "Time", "", "Message"))
@@ -89,16 +89,16 @@ def _step(record: StepRecord, track: Track | None, length: float) -> str:
 def _previews(run: RunRecord) -> Iterator[str]:
     """What the failed step was given, and then the tables that were written last."""
     found: dict[Write, str] = {}
-    records = [record for record in run.steps.values() if not record.outline.branches]
-    for record in [record for record in records if record.status == "failed"][:1]:
-        tables = [(name, write) for name, write in record.input.entries().items() if write.shape]
+    records = list(run.steps.values())
+    for record in [record for record in records if record.status == "failed" and not record.outline.branches][:1]:
+        tables = [(name, write) for name, write in record.input.entries().items() if is_frame(write)]
         found |= {write: f"{name}, as {record.name} got it" for name, write in tables[-_MOST_PREVIEWS // 2 :]}
     for record in reversed(records[-MOST_STEPS:]):
-        for name, write in written(record).items():
-            if write.shape and len(found) < _MOST_PREVIEWS:
+        for name, write in made(record).items():
+            if is_frame(write) and len(found) < _MOST_PREVIEWS:
                 found.setdefault(write, f"{name}, after {record.name}")
     for write, title in found.items():
-        size = f'<span style="color:{FAINT}">{size_of(write.shape or (0, 0))}</span>'
+        size = f'<span style="color:{FAINT}">{glance(write)}</span>'
         yield f"<details><summary>{text(title, 120)} {size}</summary>{_preview(write)}</details>"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from nbflow.engine.pipeline import Ambiguous, Appended, Write
+from nbflow.engine.pipeline import Ambiguous, Write
 from nbflow.engine.record import StepRecord
 from nbflow.errors import DataError, NbflowError, plural
 from nbflow.tables.diffing import Diff, diff
@@ -15,7 +15,7 @@ from nbflow.views.markup import action, button, note, select, text
 from nbflow.views.pager import Hooks, Pager
 from nbflow.views.profiles import SAMPLE_ROWS
 from nbflow.views.sheets import key_columns, literal
-from nbflow.views.subjects import Subject
+from nbflow.views.subjects import Subject, is_frame
 from nbflow.views.surface import Surface, explain
 from nbflow.views.table_html import Marks, column_label
 
@@ -121,22 +121,22 @@ class Changes:
 
 
 def _is_table(write: Write) -> bool:
-    if write.shape or not write.held:
-        return bool(write.shape) or isinstance(write, Appended)
-    value = None if isinstance(write, Ambiguous) else write.get()
+    if is_frame(write):
+        return True
+    value = write.get() if write.held and not isinstance(write, Ambiguous) else None
     return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
 
 
 def _sides(old: Write | None, new: Write | None, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The table before and after. Where there was none, it is the other's columns with no rows."""
     writes = [write if write is not None and _is_table(write) else None for write in (old, new)]
+    first, second = (as_table(write.get(), name) if write else None for write in writes)
     if not all(write.whole for write in writes if write):
         before, after = (plural(write.shape[0] if write and write.shape else 0, "row") for write in writes)
         raise DataError(
             f"It went from {before} to {after}. The history kept only the first rows, which cannot tell what changed. "
             'Run with keep="all" to keep whole tables.'
         )
-    first, second = (as_table(write.get(), name) if write else None for write in writes)
     empty = next(table for table in (first, second) if table is not None).iloc[:0]
     return empty if first is None else first, empty if second is None else second
 
@@ -150,7 +150,8 @@ def _overlap(before: pd.DataFrame, after: pd.DataFrame, place: int) -> bool:
 
 def _columns(found: Diff) -> str:
     markup = ""
-    for how, names in {"added": found.added_columns, "removed": found.removed_columns}.items():
+    edited = list(found.changed.columns[found.changed_cells.any().to_numpy(bool)])
+    for how, names in {"changed": edited, "added": found.added_columns, "removed": found.removed_columns}.items():
         if names:
             listed = ", ".join(text(column_label(name), 30) for name in names[:_MOST_NAMED])
             markup += f" · {plural(len(names), 'column')} {how}: {listed}{', …' * (len(names) > _MOST_NAMED)}"

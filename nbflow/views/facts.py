@@ -71,7 +71,8 @@ def error_html(error: Error, *, named: bool = False) -> str:
 
 def step_remarks(record: StepRecord) -> str:
     """Its message, its error and its warnings."""
-    markup = f'<p class="nbf-message">{text(record.message, 2000)}</p>' if record.message else ""
+    is_news = record.message and (record.error is None or record.message != record.error.cause)
+    markup = f'<p class="nbf-message">{text(record.message, 2000)}</p>' if is_news else ""
     if record.error is not None:
         markup += error_html(record.error, named=record.error.step != record.name)
     return markup + _warnings(record.effects.warnings if record.effects else [])

@@ -12,8 +12,11 @@ _MOST_OTHERS = 100
 _MOST_STEPS = 30
 
 
-def picker_html(number: int, turn: Turn) -> str:
-    """The choice of iteration, failed ones first. Its action is ``turn``, with ``number`` and the iteration's index."""
+def picker_html(number: int, turn: Turn, steps: list[StepRecord]) -> str:
+    """The choice of iteration, failed ones first, and a button for each of ``steps``.
+
+    The actions are ``turn``, with ``number`` and the iteration's index, and ``enter``, with the step's place.
+    """
     loop, index = turn.loop, turn.iteration.index
     count, troubled = len(loop.iterations), set(loop.troubled or ())
     failed = sorted(troubled, key=lambda each: (loop.iterations[each].status != "failed", each))
@@ -26,7 +29,11 @@ def picker_html(number: int, turn: Turn) -> str:
     if count > len(options):
         markup += f'<input type="number" min="0" max="{count - 1}" placeholder="Go to"{action("turn", number)}>'
     trouble = f", {len(troubled):,} with a failure" if troubled else ""
-    return f'<div class="nbf-line">{markup}<span class="nbf-dim">of {count:,}{trouble}</span></div>'
+    markup += f'<span class="nbf-dim">of {count:,}{trouble}</span>'
+    for place, step in enumerate(steps):
+        label, css = f"{STATUS_MARKS[step.status]} {text(step.name, 40)}", f"nbf-chip nbf-toned nbf-is-{step.status}"
+        markup += button(label, action("enter", place), css, "Show this step in this iteration")
+    return f'<div class="nbf-line">{markup}</div>'
 
 
 def inner_steps(turn: Turn) -> list[StepRecord]:
@@ -34,17 +41,7 @@ def inner_steps(turn: Turn) -> list[StepRecord]:
     return sorted(turn.iteration.own.values(), key=lambda record: record.status != "failed")[:_MOST_STEPS]
 
 
-def inner_html(records: list[StepRecord]) -> str:
-    """A button for each step, with the action ``enter``."""
-    buttons = (
-        button(
-            f"{STATUS_MARKS[r.status]} {text(r.name, 40)}", action("enter", n), f"nbf-chip nbf-toned nbf-is-{r.status}"
-        )
-        for n, r in enumerate(records)
-    )
-    return f'<div class="nbf-line">{"".join(buttons)}</div>'
-
-
 def _label(iteration: Records, troubled: bool) -> str:
     status = "warning" if troubled and iteration.status == "succeeded" else iteration.status
-    return f"{STATUS_MARKS.get(status, '')} {iteration.index}{f': {iteration.label}' if iteration.label else ''} ({status})"
+    label = f": {iteration.label}" if iteration.label else ""
+    return f"{STATUS_MARKS.get(status, '')} {iteration.index}{label} ({status})"

@@ -8,6 +8,8 @@ from importlib import resources
 from nbflow.language.secrets import mask
 from nbflow.views.theme import ACCENT, STATUS_COLOURS, STATUS_MARKS, TRACE_COLOURS
 
+LONGEST_CODE = 5000
+
 
 def shorten(value: object, limit: int) -> str:
     """``value`` as masked text of at most ``limit`` characters. A secret that was cut first would not be recognised."""
@@ -57,16 +59,14 @@ def select(does: str, options: dict[int, str], chosen: int | None, hint: str) ->
     return f'<select{does} aria-label="{hint}" title="{hint}">{"".join(items)}</select>'
 
 
+def copy_button(label: str, code: str) -> str:
+    """A button that copies code. A page that is served without TLS has no clipboard, so there it shows the code."""
+    copy = "navigator.clipboard?.writeText(this.title).then(()=>this.textContent='Copied')??prompt('Copy',this.title)"
+    return f'<button class="nbf-button" title="{text(code, LONGEST_CODE)}" onclick="{copy}">{label}</button>'
+
+
 def snippet(code: str) -> str:
-    """Code, with a button that copies it. A page served without TLS has no clipboard, so one click also selects it."""
-    copy = (
-        "const c=this.previousSibling;getSelection().selectAllChildren(c);"
-        "navigator.clipboard?.writeText(c.textContent).then(()=>this.textContent='Copied')"
-    )
-    return (
-        f'<div class="nbf-snippet"><code>{text(code, 5000)}</code>'
-        f'<button class="nbf-button" onclick="{copy}">Copy</button></div>'
-    )
+    return f'<div class="nbf-snippet"><code>{text(code, LONGEST_CODE)}</code>{copy_button("Copy", code)}</div>'
 
 
 def style(*names: str) -> str:

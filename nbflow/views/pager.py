@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -120,7 +120,7 @@ class Pager:
         self.draw()
 
     def _export(self, number: int) -> None:
-        if (sheet := self._sheet) is None:
+        if (sheet := self._sheet) is None or number < 0:
             return
         suffix, rows = list(FORMATS)[number], sheet.rows()
         written = table_bytes(rows, f"export{suffix}")
@@ -149,12 +149,12 @@ def _tools(sheet: Sheet) -> str:
             for first in range(0, width, PAGE_COLUMNS)
         }
         markup += select(action("shift"), windows, sheet.first_column, "Columns on the page")
-    hint = "Save these rows beside the notebook"
-    exports = _group(button(name, action("export", n), hint=hint) for n, name in enumerate(FORMATS.values()))
-    return f'{markup}<span class="nbf-end"><span class="nbf-dim">Export</span>{exports}</span>'
+    formats = {-1: "Export", **dict(enumerate(FORMATS.values()))}
+    exports = select(action("export") + " data-menu", formats, -1, "Save these rows beside the notebook")
+    return f'{markup}<span class="nbf-end">{exports}</span>'
 
 
-def _group(buttons: Any) -> str:
+def _group(buttons: Iterable[str]) -> str:
     return f'<span class="nbf-group">{"".join(buttons)}</span>'
 
 

@@ -37,7 +37,7 @@ def components() -> list[type[Step]]:
         importlib.import_module(module.name)
     usable = (kind for kind in step_classes() if kind.run is not Step.run and not kind.__name__.startswith("_"))
     latest = {(kind.__module__, kind.__qualname__): kind for kind in usable}
-    return sorted(latest.values(), key=lambda kind: (*_FAMILIES, kind.family).index(kind.family))
+    return sorted(latest.values(), key=lambda kind: ((*_FAMILIES, kind.family).index(kind.family), kind.__name__))
 
 
 def snippet_of(kind: type[Step]) -> str:
@@ -78,7 +78,7 @@ class _Palette:
         self._chosen = chosen
         groups = {"Control": "", "Task": ""}
         for number, kind in self._found().items():
-            label = f"{emblem(kind.__name__, kind.family, 22)}<span>{text(kind.__name__, 40)}</span>"
+            label = f"{emblem(kind.__name__, kind.family, 26)}<span>{text(kind.__name__, 40)}</span>"
             tile = button(label, action("choose", number), "nbf-tile", _paragraphs(kind)[0], on=number == chosen)
             groups["Control" if kind.family in _CONTROL else "Task"] += tile
         markup = "".join(

@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from nbflow.engine.pipeline import Pipeline
 from nbflow.engine.record import StepRecord
 from nbflow.engine.run import RunRecord
 from nbflow.errors import plural
 from nbflow.model.outline import StepOutline
 from nbflow.views import facts
 from nbflow.views.changes import Changes
-from nbflow.views.iterations import inner_html, inner_steps, picker_html
+from nbflow.views.iterations import inner_steps, picker_html
 from nbflow.views.links import Links, source_of, visible_copy
 from nbflow.views.markup import action, badge, button, note, snippet, style, text
 from nbflow.views.pager import Hooks
 from nbflow.views.properties import Properties
-from nbflow.views.subjects import Subject, Turn, run_subject, step_subject, turn_of
+from nbflow.views.subjects import Subject, Turn, is_frame, run_subject, step_subject, turn_of
 from nbflow.views.surface import Surface, reveal
 from nbflow.views.tester import Tester
 from nbflow.views.tracer import OnTrace, Tracer
@@ -49,6 +48,8 @@ class StepPanel:
         self._locate: Callable[[], Subject] | None = None
         self._subject = Subject("")
         self._tab, self._beside = TABS[0], False
+        self._preferred = ""
+        """The table to show first, where a trace led to this step."""
         self._chosen: dict[str, int] = {}
         self._turns: list[Turn] = []
         self._inner: list[StepRecord] = []
@@ -73,14 +74,8 @@ class StepPanel:
         self._sides = surface.box("nbf-sides", self._input.widget, self._output.widget)
         self._page = surface.region("nbf-page")
         body = [self._tracer.region, self._sides, self._changes.widget, self._tester.widget, self._page]
-        surface.fill(
-            self._head,
-            self._remarks,
-            self._loops,
-            self._tabs,
-            surface.box("nbf-column nbf-body", *body),
-            self._links.widget,
-        )
+        top = [self._head, self._loops, self._remarks, self._tabs, self._links.widget]
+        surface.fill(*top, surface.box("nbf-column nbf-body", *body))
 
     def show(self, run: RunRecord, name: str | None) -> None:
         """Show a step's output, or with no name the run's input."""
@@ -109,11 +104,12 @@ class StepPanel:
         self._tracer.close()
         self._forget()
 
-    def _open(self, locate: Callable[[], Subject], run: RunRecord | None, tab: str = TABS[0]) -> None:
+    def _open(self, locate: Callable[[], Subject], run: RunRecord | None, tab: str = TABS[0], table: str = "") -> None:
         def work() -> None:
             if run is not self._subject.run:
                 self._chosen.clear()
-            self._locate, self._tab, self._beside = locate, tab, False
+            self._locate, self._tab, self._beside, self._preferred = locate, tab, False, table
+            self._surface.touched = False
             self._forget()
             self._links.clear()
             reveal(self.widget, True)
@@ -133,6 +129,9 @@ class StepPanel:
     def _draw(self) -> None:
         if self._locate is None:
             return
+        if self._surface.touched and self._subject.run is not None and self._subject.run.status == "running":
+            # A loop that goes on must not take the iteration away from someone who is working in it.
+            self._chosen = {turn.loop.name: turn.iteration.index for turn in self._subject.turns} | self._chosen
         # Noted first, so that a run which ends while this is drawn is drawn once more.
         earlier, settled = self._subject.run, self._state()
         self._subject = subject = self._locate()
@@ -144,11 +143,9 @@ class StepPanel:
         self._remarks.draw(_remarks(subject))
         self._draw_loops(subject)
         self._draw_tabs(subject, tabs)
-        has_table = tab in ("Output", "Changes") and any(
-            write.shape for write in self._data(subject).entries().values()
-        )
+        has_table = self._tracer.traced is not None or any(map(is_frame, subject.output.entries().values()))
         for widget, shown in {
-            self._tracer.region.widget: has_table or self._tracer.traced is not None,
+            self._tracer.region.widget: has_table and tab in ("Output", "Changes"),
             self._sides: tab == "Output",
             self._input.widget: self._beside,
             self._changes.widget: tab == "Changes",
@@ -159,18 +156,16 @@ class StepPanel:
         if tab == "Output":
             self._draw_data(subject)
         elif tab == "Changes" and subject.record is not None:
-            self._changes.show(subject, subject.record, self._output.chosen)
+            self._changes.show(subject, subject.record, self._preferred or self._output.chosen)
         elif tab == "Tester":
             self._tester.show(subject, self._output.chosen)
 
-    def _data(self, subject: Subject) -> Pipeline:
-        return subject.output or subject.input
-
     def _draw_data(self, subject: Subject) -> None:
         record, stem = subject.record, subject.title
-        self._output.entitle("Output" * self._beside)
+        unfinished = record is not None and record.status in ("failed", "cancelled") and record.output is record.input
+        self._output.entitle("Output" if self._beside else "What it was given" * unfinished)
         if subject.output:
-            self._output.show(subject.output, subject.output_code, stem, writer=record)
+            self._output.show(subject.output, subject.output_code, stem, writer=record, prefer=self._preferred)
         else:
             self._output.say(_why_empty(subject))
         if self._beside and record is not None:
@@ -200,16 +195,18 @@ class StepPanel:
         record = subject.record
         own = turn_of(record, record.name, self._chosen) if record is not None else None
         self._turns = [*subject.turns, own] if own else subject.turns
-        pickers = "".join(picker_html(number, turn) for number, turn in enumerate(self._turns))
         self._inner = inner_steps(own) if own else []
-        self._loops.draw(pickers + (inner_html(self._inner) if own else ""))
+        pickers = (
+            picker_html(number, turn, self._inner if turn is own else []) for number, turn in enumerate(self._turns)
+        )
+        self._loops.draw("".join(pickers))
 
     def _redraw_tables(self) -> None:
         for part in (self._output, self._input, self._changes, self._tester):
             part.pager.draw()
 
     def _choose_tab(self, number: int) -> None:
-        self._tab = TABS[number]
+        self._tab, self._preferred = TABS[number], "" if self._tab == "Output" else self._preferred
         self._draw()
 
     def _toggle_input(self) -> None:
@@ -235,9 +232,8 @@ class StepPanel:
             self.show(run, None)
             return
         self._on_select(name)
-        self._output.chosen = table
         tab = "Output" if event == "appeared" else "Changes"
-        self._open(lambda: step_subject(run, name, self.variable, self._chosen), run, tab)
+        self._open(lambda: step_subject(run, name, self.variable, self._chosen), run, tab, table)
 
     def _open_source(self) -> None:
         if executed := _executed(self._subject.record):

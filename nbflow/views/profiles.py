@@ -63,13 +63,14 @@ def profile(column: pd.Series[Any]) -> Profile:
         return Profile(rows, missing, caption="all different")
     caption = f"{one_line(counts.index[0], _LONGEST_LABEL)} {counts.iloc[0] / len(present):.0%}"
     if len(counts) > 2:
-        caption += f" of {len(counts):,}"
+        caption += f", {len(counts) - 1:,} others"
     return Profile(rows, missing, tuple(counts.iloc[:_BARS]), False, caption)
 
 
 def _histogram(present: pd.Series[Any]) -> tuple[int, ...]:
     if present.dtype.kind in "Mm":
-        present = pd.Series(pd.Index(present.tolist()).asi8 if _is_arrow(present) else present.array.asi8)  # type: ignore[attr-defined]
+        times = pd.DatetimeIndex(present) if present.dtype.kind == "M" else pd.TimedeltaIndex(present)
+        present = pd.Series(times.astype("int64"))
     numbers = present.to_numpy(dtype=float)
     # Halved, so that the distance between the largest floats does not overflow.
     numbers = numbers[np.isfinite(numbers)] / 2
@@ -79,10 +80,6 @@ def _histogram(present: pd.Series[Any]) -> tuple[int, ...]:
     bins = int(min(_BARS, span * 2 + 1)) if present.dtype.kind in "iu" else _BARS
     places = np.minimum((numbers - low) / (span or 1) * bins, bins - 1).astype(int)
     return tuple(np.bincount(places).tolist())
-
-
-def _is_arrow(column: pd.Series[Any]) -> bool:
-    return isinstance(column.dtype, pd.ArrowDtype)
 
 
 def _bound(value: Any) -> str:

@@ -12,10 +12,10 @@ from nbflow.errors import NbflowError
 from nbflow.views.markup import action, button, note, tag, text
 from nbflow.views.pager import Hooks, Pager
 from nbflow.views.sheets import literal
-from nbflow.views.subjects import written
+from nbflow.views.subjects import is_frame, written
 from nbflow.views.surface import Surface, explain
 from nbflow.views.table_html import Marks
-from nbflow.views.values_html import glance
+from nbflow.views.values_html import glance, value_html
 
 _CHIPS_AT_ONCE = 12
 
@@ -44,7 +44,7 @@ class Properties:
         self._tags = {name: "replaced" if writer and name in writer.input else "new" for name in own}
         self._names = [*reversed(own), *(name for name in entries if name not in own)]
         candidates = own or entries
-        tables = [name for name, write in candidates.items() if write.shape]
+        tables = [name for name, write in candidates.items() if is_frame(write)]
         wanted = [name for name in (prefer, self.chosen) if name in candidates and (not own or name == prefer)]
         self._choose(self._names.index((wanted or tables[-1:] or list(candidates)[-1:])[0]))
 
@@ -90,7 +90,10 @@ class Properties:
         self.chosen = name = self._names[place]
         try:
             value = write.get()
-            total = write.shape[0] if write.shape and not write.whole else None
+            if not write.whole and not write.shape:
+                self.pager.say(note("The history could not keep this value, only how it looked.") + value_html(value))
+                return
+            total = write.shape[0] if write.shape else None
             marks = Marks(self._new_columns(name, value))
             self.pager.show(value, f"{self._code}[{literal(name)}]", f"{self._stem}-{name}", total, marks)
         except NbflowError as error:

@@ -16,7 +16,7 @@ from nbflow.views.drawing import emblem
 from nbflow.views.markup import badge, note, style, tag, text
 from nbflow.views.picture import picture_svg
 from nbflow.views.sheets import PAGE_COLUMNS, Sheet, tabulate
-from nbflow.views.subjects import step_subject, written
+from nbflow.views.subjects import made, step_subject
 from nbflow.views.table_html import table_html
 from nbflow.views.timeline import timeline_html
 from nbflow.views.values_html import glance, value_html
@@ -44,7 +44,7 @@ def report_html(run: RunRecord) -> str:
         "Timeline": f'<div class="nbf-sheet">{timeline_html(run)}</div>',
         "Input": report.properties(run.input.entries()),
         "Steps": report.steps(run),
-        "Variables at the end": facts.variables_html(run.snapshot) if len(run.snapshot) > len(run.parameters) else "",
+        "Variables at the end": facts.variables_html(run.snapshot) if run.snapshot else "",
     }
     body = "".join(f"<h2>{title}</h2>{markup}" for title, markup in sections.items() if markup)
     return (
@@ -86,12 +86,10 @@ class _Report:
         step = record.outline
         head = (
             f"{emblem(step.kind, step.family, 26)}<h4>{text(step.name, 120)}</h4>{badge(record.status)}"
-            f"{facts.facts_html([step.kind, *facts.step_facts(record), *turns])}"
+            f"{facts.facts_html([*[step.kind] * (step.kind != step.name), *facts.step_facts(record), *turns])}"
         )
         body = facts.step_remarks(record) + facts.notes_html(step) + _failed_iterations(record)
-        own = written(record)
-        # What a block passes on is shown with the step inside it that wrote it.
-        own = {name: write for name, write in own.items() if not step.branches or write.step == step.name}
+        own = made(record)
         body += self.properties(own, {name: "replaced" if name in record.input else "new" for name in own})
         if record.status == "failed" and not step.branches and record.input:
             body += _folded("Its input", self.properties(record.input.entries(), needed=True), opened=True)

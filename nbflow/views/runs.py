@@ -47,6 +47,8 @@ class RunBrowser:
     """The list of runs, with the chosen one open under it."""
 
     def __init__(self, workspace: Any) -> None:
+        import ipywidgets
+
         from nbflow.views.surface import Surface
 
         self._workspace = workspace
@@ -54,8 +56,8 @@ class RunBrowser:
         self._filters: dict[str, str | None] = {"flow": None, "status": None}
         self._start, self._open_id = 0, ""
         self.view: FlowView | None = None
-        self._surface = surface = Surface("nbf-runs", style("base", "data", "runs"), on_close=self._shut)
-        self.widget = surface.widget
+        self._surface = surface = Surface("nbf-runs", style("base", "data", "runs"), on_close=self._free)
+        self.widget = ipywidgets.VBox([surface.widget])
         self._list = surface.region(
             "nbf-run-list", open=self._open, turn=self._turn, narrow=self._narrow, reload=self._reload
         )
@@ -65,6 +67,12 @@ class RunBrowser:
 
     def close(self) -> None:
         self._surface.close()
+
+    def _free(self) -> None:
+        from nbflow.views.surface import close_widgets
+
+        self._shut()
+        close_widgets(self.widget)
 
     def _shut(self) -> None:
         if self.view is not None:
@@ -90,7 +98,7 @@ class RunBrowser:
         self._shut()
         self.view = FlowView(run.outline, run, variable=self._code(run.id))
         self._open_id = run.id
-        self._surface.fill(self._list, self.view.widget)
+        self.widget.children = [self._surface.widget, self.view.widget]
         self._turn(self._start)
 
     def _code(self, run_id: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nbflow.engine.pipeline import Pipeline, Write
+from nbflow.engine.pipeline import Appended, Pipeline, Write
 from nbflow.engine.record import NOTHING, Records, StepRecord
 from nbflow.engine.run import RunRecord
 from nbflow.model.outline import StepOutline
@@ -65,6 +65,16 @@ def written(record: StepRecord) -> dict[str, Write]:
     own = {name: write for name, write in record.output.entries().items() if before.entry(name) is not write}
     rejected = record.outline.settings.get("errors_into")
     return dict(sorted(own.items(), key=lambda item: item[0] != rejected))
+
+
+def made(record: StepRecord) -> dict[str, Write]:
+    """As ``written``, without what a block only passes on from the steps inside it."""
+    return {n: w for n, w in written(record).items() if not record.outline.branches or w.step == record.name}
+
+
+def is_frame(write: Write) -> bool:
+    """Whether a property is a DataFrame, without loading it."""
+    return bool(write.shape) or isinstance(write, Appended)
 
 
 def step_subject(run: RunRecord, name: str, variable: str, chosen: Mapping[str, int]) -> Subject:

@@ -28,6 +28,7 @@ _SEND = (
     "const s=this.closest('.nbf-surface'),i=s.querySelector(':scope>.nbf-inbox input');"
     "i.value=[Date.now(),this.dataset.region,e.dataset.do,f?e.value:''].join(' ');"
     "i.dispatchEvent(new Event('change',{bubbles:true}));"
+    "if('menu' in e.dataset)e.selectedIndex=0;"
     "if(e.dataset.follow){const q=()=>s.querySelector('.nbf-links a[href*=\\'/files/\\']'),o=q();let n=0;"
     "const t=setInterval(()=>{const a=q();if(a&amp;&amp;a!=o)a.click();else if(n++<200)return;clearInterval(t)},50)}"
 )
@@ -60,6 +61,8 @@ class Surface:
         self.closed = False
         self._lock = threading.RLock()
         self._regions: list[Region] = []
+        self.touched = False
+        """Whether the user has clicked or typed since this was last cleared."""
         self._depth = 0
         self._outgoing: list[Callable[[], object]] = []
         self._missed: Callable[[], object] | None = None
@@ -81,10 +84,16 @@ class Surface:
 
     def listen(self, field: Any, handler: Callable[[str], object]) -> None:
         """Give ``handler`` each new value of a field."""
-        field.observe(lambda change: self.attempt(lambda: handler(change["new"])), "value")
+
+        def handle(value: str) -> None:
+            # Inside other work, it is the kernel that changed the field.
+            self.touched |= self._depth == 1
+            handler(value)
+
+        field.observe(lambda change: self.attempt(lambda: handle(change["new"])), "value")
 
     def outward(self, callback: Callable[..., object]) -> Callable[..., None]:
-        """``callback``, put off until the lock is free. Its owner may hold a lock of its own while it waits for ours."""
+        """``callback``, put off until the lock is free. Its owner may hold another while it waits for ours."""
         return lambda *arguments: self._outgoing.append(lambda: callback(*arguments))
 
     def attempt(self, work: Callable[[], object], *, quietly: bool = False) -> None:

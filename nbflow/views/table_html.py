@@ -45,26 +45,29 @@ def table_html(sheet: Sheet, marks: Marks | None = None, *, live: bool = False) 
     rows = ["".join(f"<th>{cell_html(plain(each[row]))}</th>" for each in labels) for row in range(len(page))]
     traced: set[int] = set()
     for place, (name, column), found in zip(sheet.columns, page.items(), sheet.profiles(), strict=True):
-        head += _heading(sheet, place, column, found, name in marks.new_columns, live)
         align = ' class="n"' if column.dtype.kind in "iuf" else ""
-        for row, value in enumerate(cells(column)):
+        heading = _heading(sheet, place, column, found, name in marks.new_columns)
+        head += f'<th{align}{action("sort", place) * live} title="{text(column_label(name), 100)}">{heading}</th>'
+        values = cells(column)
+        decimals = _decimals(values) if column.dtype.kind == "f" else None
+        for row, value in enumerate(values):
             does = action("cell", positions[row], place) if live else ""
             if (old := _was(marks.changes, sheet.frame, positions[row], place)) is not None:
-                rows[row] += f'<td class="nbf-edited"{does}><del>{old}</del> {cell_html(value, exact=True)}</td>'
+                rows[row] += f"<td{align}{does} data-edited><del>{old}</del> {cell_html(value)}</td>"
             else:
-                rows[row] += f"<td{align}{does}>{cell_html(value)}</td>"
+                rows[row] += f"<td{align}{does}>{cell_html(value, decimals)}</td>"
             if marks.traced and name == marks.traced[0] and is_traceable(value) and value == marks.traced[1]:
                 traced.add(row)
     body = "".join(f"<tr{' class=nbf-traced' * (n in traced)}>{row}</tr>" for n, row in enumerate(rows))
     return f'<table class="nbf-table"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
 
 
-def cell_html(value: Any, *, exact: bool = False) -> str:
+def cell_html(value: Any, decimals: int | None = None) -> str:
     """A plain value on one line. An ellipsis shows that there is more to it."""
     if value is None or (isinstance(value, str) and not value):
         return "<i>missing</i>" if value is None else "<i>empty</i>"
-    if isinstance(value, float) and not exact and abs(value) >= 0.001 and round(value, _DECIMALS) != value:
-        value = f"{round(value, _DECIMALS)}…"
+    if decimals is not None and _is_ordinary(value):
+        value = f"{value:.{decimals}f}{'…' * (round(value, decimals) != value)}"
     elif isinstance(value, pd.Timestamp) and value.tz is None and value.time() == dt.time() and not value.nanosecond:
         value = value.date()
     return text(one_line(value, LONGEST_CELL))
@@ -78,6 +81,17 @@ def column_label(name: Hashable) -> str:
     return " · ".join(str(part) for part in name if part != "") if isinstance(name, tuple) else str(name)
 
 
+def _is_ordinary(value: Any) -> bool:
+    """Whether it is a float that reads well without an exponent."""
+    return isinstance(value, float) and (value == 0 or 0.001 <= abs(value) < 1e9)
+
+
+def _decimals(values: list[Any]) -> int:
+    """As many as the values need, up to a limit, so that their points line up."""
+    needed = (len(repr(value).partition(".")[2]) for value in values if _is_ordinary(value))
+    return min(max(needed, default=1), _DECIMALS)
+
+
 def _was(changes: Diff | None, frame: pd.DataFrame, row: int, place: int) -> str | None:
     """What a changed cell held before."""
     if changes is None or not changes.changed_cells.iat[row, place]:
@@ -85,18 +99,17 @@ def _was(changes: Diff | None, frame: pd.DataFrame, row: int, place: int) -> str
     name = frame.columns[place]
     namesakes = [at for at, other in enumerate(changes.before.columns) if other == name]
     old = namesakes[list(frame.columns[:place]).count(name)]
-    return cell_html(cells(changes.before.iloc[row : row + 1, old])[0], exact=True)
+    return cell_html(cells(changes.before.iloc[row : row + 1, old])[0])
 
 
-def _heading(sheet: Sheet, place: int, column: pd.Series[Any], found: Profile, new: bool, live: bool) -> str:
+def _heading(sheet: Sheet, place: int, column: pd.Series[Any], found: Profile, new: bool) -> str:
     label = column_label(column.name)
     arrow = "" if sheet.order is None or sheet.order[0] != place else " ↑" if sheet.order[1] else " ↓"
     tag = '<span class="nbf-tag nbf-is-succeeded">new</span>' if new else ""
     return (
-        f'<th{action("sort", place) if live else ""} title="{text(label, 100)}">'
         f"<b>{text(label, _LONGEST_NAME)}{arrow}{tag}</b>"
         f"<small>{text(column.dtype, 30)}{_missing(found, sheet.sampled)}</small>"
-        f"{_bars(found)}<small>{'≈ ' * (sheet.sampled and bool(found.caption))}{text(found.caption)}&nbsp;</small></th>"
+        f"{_bars(found)}<small>{'≈ ' * (sheet.sampled and bool(found.caption))}{text(found.caption)}&nbsp;</small>"
     )
 
 
@@ -108,13 +121,14 @@ def _missing(found: Profile, sampled: bool) -> str:
 
 
 def _bars(found: Profile) -> str:
-    """A histogram, or the commonest values in falling order, 84 wide and 20 high."""
+    """A histogram, or the commonest values in falling order, at most 84 wide and 20 high."""
     if not found.bars:
-        return '<svg class="nbf-bars"></svg>'
+        return '<svg class="nbf-bars" width="1"></svg>'
     step, tallest = min(84 // len(found.bars), 14), max(found.bars)
     path = "".join(
         f"M{at * step} 20v-{max(round(20 * count / tallest), 1)}h{step - 1}V20z"
         for at, count in enumerate(found.bars)
         if count
     )
-    return f'<svg class="nbf-bars{"" if found.ordered else " nbf-counts"}"><path d="{path}"/></svg>'
+    css = "nbf-bars" if found.ordered else "nbf-bars nbf-counts"
+    return f'<svg class="{css}" width="{step * len(found.bars)}"><path d="{path}"/></svg>'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -74,13 +75,15 @@ class Tester:
         used = {name: found for name, found in local.items() if re.search(rf"(?<![\w.]){re.escape(name)}\b", source)}
         at = "" if subject.record is None else f", at={subject.code if subject.turns else literal(subject.title)}"
         code = f"{subject.run_code}.render({literal(source)}{at}{''.join(f', {n}={c}' for n, (_, c) in used.items())})"
+        partial = [name for name, write in subject.output.entries().items() if not write.whole and name in source]
         try:
-            with warnings.catch_warnings(record=True, action="always") as remarks:
+            # Reading a preview warns, and the note below says the same where it is seen.
+            with warnings.catch_warnings(action="ignore") if partial else contextlib.nullcontext():
                 value = subject.run.render(source, subject.record, **{name: v for name, (v, _) in used.items()})
         except Exception as error:
             self.pager.say(explain(error))
             return
-        doubts = "".join(note(message, "warning") for message in {str(remark.message): 0 for remark in remarks})
+        doubts = "".join(note(f"The history kept only the first rows of {name!r}.", "warning") for name in partial)
         self._verdict.draw(f"<h5>Gives {text(describe(value))}</h5>{doubts}")
         self.pager.show(value, code, f"{subject.title}-expression")
 

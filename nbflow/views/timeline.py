@@ -19,15 +19,18 @@ _THINNEST = 0.4
 """Percent of the width. Spans closer than this are drawn as one, so a long loop draws no more than a short one."""
 _HEIGHT = 12
 _DEEPEST = 6
+_GRID = "padding:3px 0;background:linear-gradient(90deg,#8884 1px,#8881 0) 0/25%"
+
+Span = tuple[float, float, str]
 
 
 @dataclass
 class Track:
-    """One step's spans of time, as (start, end, status): several in a loop."""
+    """One step's spans of time, as (start, end, status) from the start of the first step: several in a loop."""
 
     step: StepOutline
     depth: int
-    spans: list[tuple[float, float, str]] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -45,19 +48,20 @@ class Track:
 
 def tracks_of(run: RunRecord) -> dict[tuple[str, ...], Track]:
     """The steps that took time in this run, by their callers' names and their own, in the order of definition."""
-    found: dict[tuple[str, ...], list[tuple[float, float, str]]] = {}
-    origin, now = run.started.timestamp(), time.time()
+    found: dict[tuple[str, ...], list[Span]] = {}
+    now = time.time()
     pending: list[tuple[tuple[str, ...], RunRecord]] = [((), run)]
     while pending:
         callers, each = pending.pop()
         for record in each.steps.walk():
             if record.started is None or record.reused or record.status in ("pending", "skipped"):
                 continue
-            start = max(record.started - origin, 0)
-            end = now - origin if record.status == "running" else start + record.seconds
-            found.setdefault((*callers, record.name), []).append((start, end, record.status))
+            end = now if record.status == "running" else record.started + record.seconds
+            found.setdefault((*callers, record.name), []).append((record.started, end, record.status))
             if record.child is not None:
                 pending.append(((*callers, record.name), record.child))
+    origin = min((start for spans in found.values() for start, _, _ in spans), default=0)
+    found = {path: [(start - origin, end - origin, how) for start, end, how in spans] for path, spans in found.items()}
     return _arrange(run.outline, (), 0, found)
 
 
@@ -66,7 +70,7 @@ def timeline_html(run: RunRecord) -> str:
     tracks = list(tracks_of(run).values())
     if not tracks:
         return f'<div style="color:{FAINT}">No step has run.</div>'
-    length = length_of(run, tracks)
+    length = length_of(tracks)
     slowest = max((track for track in tracks if not track.is_block), key=lambda track: track.seconds, default=None)
     kept = set(map(id, sorted(tracks, key=lambda track: (track.status == "succeeded", -track.seconds))[:MOST_ROWS]))
     cell = "padding:2px 8px 2px 0;border:0;vertical-align:middle;white-space:nowrap;text-align:left"
@@ -90,12 +94,9 @@ def timeline_html(run: RunRecord) -> str:
     )
 
 
-_GRID = "padding:3px 0;background:linear-gradient(90deg,#8884 1px,#8881 0) 0/25%"
-
-
-def length_of(run: RunRecord, tracks: list[Track]) -> float:
+def length_of(tracks: list[Track]) -> float:
     """The seconds that the full width stands for."""
-    return max([run.seconds, 1e-6, *(end for track in tracks for _, end, _ in track.spans)])
+    return max([1e-6, *(end for track in tracks for _, end, _ in track.spans)])
 
 
 def mark_html(status: str) -> str:
@@ -118,9 +119,9 @@ def bars_html(track: Track, length: float) -> str:
     return markup
 
 
-def _lanes(spans: list[tuple[float, float, str]], length: float) -> list[list[tuple[float, float, str]]]:
+def _lanes(spans: list[Span], length: float) -> list[list[Span]]:
     """The spans as percentages of the width, none overlapping within a lane."""
-    lanes: list[list[tuple[float, float, str]]] = []
+    lanes: list[list[Span]] = []
     ends: list[float] = []
     for start, end, status in sorted(spans):
         # A start is read from one clock and a duration from another.
@@ -148,7 +149,7 @@ def _lanes(spans: list[tuple[float, float, str]], length: float) -> list[list[tu
 
 
 def _arrange(
-    outline: Outline, callers: tuple[str, ...], depth: int, found: dict[tuple[str, ...], list[tuple[float, float, str]]]
+    outline: Outline, callers: tuple[str, ...], depth: int, found: dict[tuple[str, ...], list[Span]]
 ) -> dict[tuple[str, ...], Track]:
     tracks: dict[tuple[str, ...], Track] = {}
     depths: dict[str, int] = {}

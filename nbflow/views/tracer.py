@@ -11,7 +11,7 @@ import pandas as pd
 from nbflow.engine.pipeline import Write
 from nbflow.engine.run import RunRecord
 from nbflow.errors import NbflowError
-from nbflow.views.markup import action, button, note, snippet, text
+from nbflow.views.markup import action, button, copy_button, note, text
 from nbflow.views.sheets import Sheet, contains, key_columns, literal, tabulate
 from nbflow.views.surface import Surface, explain
 from nbflow.views.table_html import column_label
@@ -63,9 +63,9 @@ class Tracer:
     def choose(self, sheet: Sheet, row: int, column: int) -> None:
         """Trace a cell's value. If other rows share it, offer the row's own key instead."""
         name, value = sheet.cell(row, column)
-        shared = int((sheet.frame.iloc[:, column] == value).sum()) if sheet.frame.dtypes.iloc[column] != "O" else 0
-        keys = key_columns(sheet.frame) if shared != 1 else []
-        self._trace(name, value, sheet.cell(row, keys[0]) if keys and column not in keys else None)
+        is_shared = sheet.frame.iloc[:, column].isin([value]).sum() > 1
+        keys = [key for key in key_columns(sheet.frame) if key != column] if is_shared else []
+        self._trace(name, value, sheet.cell(row, keys[0]) if keys else None)
 
     def find(self, wanted: str) -> None:
         """Trace the first value in the run that contains this text, or one in its column that is this text."""
@@ -98,10 +98,14 @@ class Tracer:
         self._events = list(dict.fromkeys(events.itertuples(index=False, name=None)))
         markup = f'<b class="nbf-subject">{text(label)}</b>{self._story()}'
         if narrower:
-            markup += button(f"Follow only {text(_label(*narrower))}", action("narrow"), "nbf-link")
-        code = snippet(f"{self._code}.trace({literal(name)}, {literal(value)})")
+            markup += button(
+                f"Other rows share this value. Follow only {text(_label(*narrower))}", action("narrow"), "nbf-link"
+            )
+        code = copy_button("Copy Python", f"{self._code}.trace({literal(name)}, {literal(value)})")
         clear = button("Clear", action("clear"))
-        self.region.draw(f'{markup}<span class="nbf-end">{code}{clear}</span>{self._caveat()}')
+        self.region.draw(
+            f'<div class="nbf-line">{markup}</div><span class="nbf-end">{code}{clear}</span>{self._caveat()}'
+        )
         self._on_trace(events, label)
         self._redraw()
 
@@ -111,9 +115,9 @@ class Tracer:
         shown = list(enumerate(self._events))
         # The end of a long story matters most, and so does its start.
         shown = shown if len(shown) <= _MOST_EVENTS else [shown[0], *shown[1 - _MOST_EVENTS :]]
-        parts = []
+        parts, several = [], len({table for _, table, _ in self._events}) > 1
         for number, (step, table, event) in shown:
-            label = f"{_EVENTS[event]} <b>{text(step, 40)}</b><small>{text(table, 30)}</small>"
+            label = f"{_EVENTS[event]} <b>{text(step, 40)}</b>{f'<small>{text(table, 30)}</small>' * several}"
             parts.append(button(label, action("visit", number), f"nbf-chip nbf-toned nbf-is-{event}", "Show that step"))
         if left_out := len(self._events) - len(shown):
             parts.insert(1, f'<span class="nbf-dim">{left_out:,} more</span>')

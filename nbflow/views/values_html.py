@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbflow.engine.pipeline import Ambiguous, Withheld, Write
+from nbflow.engine.pipeline import Ambiguous, Appended, Withheld, Write
 from nbflow.errors import plural
 from nbflow.language.secrets import mask
 from nbflow.language.values import plain
@@ -75,6 +75,8 @@ def glance(write: Write) -> str:
     """``kind_of`` a property, without loading it."""
     if isinstance(write, Ambiguous):
         return "ambiguous"
+    if isinstance(write, Appended) and not write.shape:
+        return plural(sum(part.shape[0] for part in (write.base, *write.parts) if part and part.shape), "row")
     return size_of(write.shape) if write.shape else kind_of(write.get()) if write.held else ""
 
 
