@@ -50,6 +50,8 @@ class Request:
     variables: list[str] = field(default_factory=list)
     #: Whether the notebook's ``parameters`` cell has taken them all, and hands them on as it sees fit.
     declared: bool = False
+    #: The source of the notebook's last code cell.
+    last_cell: str = ""
     resume: str | None = None
     from_step: str | None = None
     #: Arguments of ``Flow.run`` for every run.
@@ -89,6 +91,22 @@ class Launch:
         """A summary of each of the file's own runs, oldest first. One that never ended is still ``running``."""
         return [json.loads(path.read_text("utf-8")) for path in sorted(self.folder.glob("*.json"))]
 
+    def wait_for_runs(self, *, cancel: bool) -> None:
+        """Wait for the runs in the background. One that pauses is cancelled, since nobody is there to let it go on."""
+        sessions = [session for run in self.runs if (session := run.session) and not session.lifeline.abandoned]
+        for session in sessions if cancel else ():
+            session.cancel()
+        for session in sessions:
+            session.wait(None)
+            if not session.record.ended:
+                session.cancel()
+                session.wait(None)
+
+    def after_cell(self, result: Any) -> None:
+        """The kernel is shut down after its last cell, or one that raised, and would cut background runs off."""
+        if not result.success or result.info.raw_cell == self.request.last_cell:
+            self.wait_for_runs(cancel=isinstance(result.error_in_exec, KeyboardInterrupt))
+
     def adjust(self, plan: Plan, arguments: dict[str, Any]) -> dict[str, Any]:
         request, passed = self.request, arguments["parameters"] or {}
         if not isinstance(passed, Mapping):
@@ -101,7 +119,7 @@ class Launch:
                 earlier = _find_run(plan, self._to_resume)
                 self._to_resume = None
                 arguments |= {"resume": earlier, "from_step": request.from_step}
-                passed = self._as_before(passed, earlier)
+                passed = self._for_resuming(plan, passed, earlier)
         given = {
             name: value
             for name, value in request.parameters.items()
@@ -109,9 +127,11 @@ class Launch:
         }
         return arguments | {"parameters": {**passed, **given}}
 
-    def _as_before(self, passed: Mapping[str, Any], earlier: Run) -> dict[str, Any]:
-        """Leave out what the earlier run has a value for: by now the file may pass its default, or another day."""
-        kept = dict(passed)
+    def _for_resuming(self, plan: Plan, passed: Mapping[str, Any], earlier: Run) -> dict[str, Any]:
+        """The earlier run's values stand unless the command sets them: by now the file may pass another day."""
+        # A notebook may hand a value on as the parameter's default, which a resumed run would not look at.
+        named = {name: each for name, each in plan.parameters.items() if name in self.request.parameters}
+        kept = {name: each.default for name, each in named.items() if not each.remember} | dict(passed)
         for name in sorted((passed.keys() & earlier.parameters.keys()) - self.request.parameters.keys()):
             before, now = earlier.parameters[name], kept.pop(name)
             if not same_value(before, now):
@@ -205,7 +225,7 @@ def _same_call(one: Run, other: Run) -> bool:
 def _take_from_environment() -> Launch | None:
     folder = os.environ.pop(LAUNCH_VARIABLE, None)
     # A notebook may start a program or a kernel before it imports nbflow, and those inherit the variable.
-    if not folder or "ipykernel" not in sys.modules:
+    if not folder or "IPython" not in sys.modules or (shell := sys.modules["IPython"].get_ipython()) is None:
         return None
     message = json.loads(Path(folder, _REQUEST_FILE).read_text("utf-8"))
     if message["format"] != _FORMAT:
@@ -216,7 +236,9 @@ def _take_from_environment() -> Launch | None:
     request = Request(**decode(message["request"]))
     if request.log_level:
         log_to_stderr(request.log_level)
-    return Launch(request, Path(folder))
+    launch = Launch(request, Path(folder))
+    shell.events.register("post_run_cell", launch.after_cell)
+    return launch
 
 
 _launch = _take_from_environment()

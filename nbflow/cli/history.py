@@ -19,8 +19,8 @@ from nbflow.engine.record import StepRecord
 from nbflow.errors import NbflowError, plural, suggest
 from nbflow.model.outline import describe
 from nbflow.views.lettering import clean, duration
-from nbflow.views.summary import summarize_run, summarize_step
-from nbflow.workspace.history import RUNS_WITH_DATA
+from nbflow.views.summary import summarize_run, summarize_step, summarize_value
+from nbflow.workspace.history import RUNS_WITH_DATA, History
 
 _STATUSES = ["running", "succeeded", "warning", "failed", "cancelled"]
 _ROWS_SHOWN = 5
@@ -98,8 +98,8 @@ def list_states(flow: str | None, workspace: Workspace, as_json: bool) -> None:
     if flow is not None:
         _check_known(workspace, flow)
         table = table[table.flow == flow]
-    values = [describe(str(row.value)) if row.kind == "parameter" else None for row in table.itertuples()]
-    records = _records(table.assign(value=values))
+    plain = _records(table.assign(value=None))
+    records = [record | {"value": summarize_value(value)} for record, value in zip(plain, table.value, strict=True)]
     if as_json:
         print_json(records)
     elif records:
@@ -173,6 +173,7 @@ def _print_run(run: Run, workspace: Workspace) -> None:
         "Resumes": run.resumed_from,
         "Parameters": ", ".join(f"{name}={value!r}" for name, value in summary["parameters"].items()),
         "Rows": any(run.result) and f"{run.result.success_rows:,} sent, {run.result.error_rows:,} rejected",
+        "Notebook": next(History(workspace.home).folder(run.id).path.glob("*.ipynb"), None),
     }
     for label, fact in facts.items():
         if fact:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 import re
+import shutil
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nbflow.api.launch import Launch, Request
 from nbflow.cli.outcome import Outcome, launch_file
@@ -22,10 +22,6 @@ from nbflow.integrations.runner import execute
 from nbflow.language.secrets import protect
 from nbflow.views.terminal import PROGRESS_SECONDS
 from nbflow.workspace.home import HOME_VARIABLE, find_home
-from nbflow.workspace.run_folder import RunFolder
-
-if TYPE_CHECKING:
-    from nbformat import NotebookNode
 
 _SECRET = re.compile(r"""\bsecret\(\s*\\?["'](\w+)""")
 
@@ -36,20 +32,22 @@ def run_notebook(path: Path, request: Request, folder: Path | None, output: Path
         notebook = read_notebook(path)
     except NotebookError as error:
         raise FlowError(str(error)) from None
-    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    sources = [cell.source for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
+    code = "\n".join(sources)
     if request.options.get("dry_run") and "nbflow" not in code:
         raise FlowError(f"{path.name!r} does not import nbflow, so --dry-run would hold nothing back. Leave it out.")
     # The kernel masks what flows show. This masks what the notebook's other cells do.
     for name in _SECRET.findall(code):
         protect(os.environ.get(name))
     variables = [name for name in request.parameters if re.search(rf"\b{re.escape(name)}\b", code)]
-    request = replace(request, variables=variables, declared=notebook_parameters(notebook) is not None)
-    copies: list[NotebookNode] = []
+    declared = notebook_parameters(notebook) is not None
+    request = replace(request, variables=variables, declared=declared, last_cell=sources[-1] if sources else "")
 
     def run(launch: Launch, outcome: Outcome) -> None:
+        copy = output.absolute() if output else launch.folder / "executed.ipynb"
         call = Call(
             parameters=request.parameters,
-            copy_to=output and output.absolute(),
+            copy_to=copy,
             folder=folder and folder.absolute(),
             env=launch.kernel_environment() | _same_home(),
             grace=math.inf,
@@ -57,23 +55,18 @@ def run_notebook(path: Path, request: Request, folder: Path | None, output: Path
         )
         monitor = Monitor(
             log=(lambda lines: None) if quiet else tell,
-            warn=outcome.fail,
+            warn=outcome.fail if output else tell,
             progress=_cell_counter() if request.progress and sys.stderr.isatty() else lambda done, total: None,
         )
         try:
-            executed = execute(notebook, path.resolve(), call, monitor)
+            _note_error(execute(notebook, path.resolve(), call, monitor), launch, outcome)
         except NotebookError as error:
-            outcome.fail(str(error), wrong_use=True)
-        else:
-            copies.append(executed.notebook)
-            _note_error(executed, launch, outcome)
+            raise FlowError(str(error)) from None
+        finally:
+            if copy.exists():
+                outcome.notebook = copy if output else _keep_with_last_run(copy, path.name, launch)
 
-    outcome = launch_file(request, run)
-    if output:
-        outcome.notebook = output.absolute() if copies or outcome.signalled else None
-    elif copies and outcome.runs and request.options.get("keep") != "none":
-        _keep_with_run(copies[0], path.name, outcome)
-    return outcome
+    return launch_file(request, run)
 
 
 def _same_home() -> dict[str, str]:
@@ -105,14 +98,13 @@ def _note_error(executed: Executed, launch: Launch, outcome: Outcome) -> None:
     outcome.fail(str(error), traceback, wrong_use=raised == "FlowError")
 
 
-def _keep_with_run(notebook: NotebookNode, name: str, outcome: Outcome) -> None:
-    from nbflow.integrations.copies import write_copy
-
-    run = outcome.runs[-1]
-    path = RunFolder(Path(run["workspace"], "runs", run["id"])).notebooks / name
+def _keep_with_last_run(copy: Path, name: str, launch: Launch) -> Path | None:
+    if not (runs := launch.reports()) or launch.request.options.get("keep") == "none":
+        return None
+    path = Path(runs[-1]["workspace"], "runs", runs[-1]["id"], name)
     try:
-        write_copy(notebook, path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(copy, path)
     except OSError as error:
         tell(f"The executed notebook could not be saved as {path}: {error.strerror}.")
-    else:
-        outcome.notebook = path
+        return None

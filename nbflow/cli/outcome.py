@@ -88,7 +88,7 @@ def launch_file(request: Request, execute: Callable[[Launch, Outcome], None]) ->
         if run["status"] == "running":
             run["status"] = "cancelled"
             if not outcome.error and not outcome.signalled:
-                outcome.fail(f"The file ended while {run['flow']!r} was running. After flow.start(), call run.wait().")
+                outcome.fail(f"The file ended while {run['flow']!r} was still running.")
     if outcome.status in _OK:
         _check_reached(launch.request, outcome)
     return outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -105,8 +106,12 @@ def run(
     code = outcome.exit_code(strict)
     if outcome.status == "warning" and strict:
         tell("Error: A run ended as warning, which --strict counts as a failure.")
-    if any(not each["dry_run"] for each in outcome.unfinished_runs()):
-        tell("To go on from there, run the same command with --resume.")
+    if unfinished := [each for each in outcome.unfinished_runs() if not each["dry_run"]]:
+        name = unfinished[0]["flow"]
+        naming = [] if name == outcome.runs[0]["flow"] else ["--flow", name]
+        tell(
+            f"To go on from there, run the command again with: {shlex.join([*naming, '--resume', unfinished[0]['id']])}"
+        )
     if as_json:
         facts = {"file": str(file), "status": outcome.status, "exit_code": code, "error": outcome.error}
         print_json(facts | {"notebook": outcome.notebook and str(outcome.notebook), "runs": outcome.runs}, stdout)

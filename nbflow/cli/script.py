@@ -37,9 +37,9 @@ def run_script(path: Path, request: Request, folder: Path | None = None) -> Outc
                     exec(compile(tree, path, "exec", dont_inherit=True), names)
                     if flow := _left_to_run(tree, names, launch):
                         flow.run()
-                _wait_for_runs(launch, cancel=bool(outcome.signalled))
+                launch.wait_for_runs(cancel=bool(outcome.signalled))
             except KeyboardInterrupt:
-                _wait_for_runs(launch, cancel=True)
+                launch.wait_for_runs(cancel=True)
                 raise
 
     # The launch shows the progress, whatever the file asks for.
@@ -103,15 +103,3 @@ def _run_in_code(tree: ast.Module) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute) and node.attr in ("run", "start") and isinstance(node.value, ast.Name):
             yield node.value.id
-
-
-def _wait_for_runs(launch: Launch, *, cancel: bool) -> None:
-    """Wait for the runs in the background. One that pauses is cancelled, since nobody is there to let it go on."""
-    sessions = [session for run in launch.runs if (session := run.session) and not session.lifeline.abandoned]
-    for session in sessions if cancel else ():
-        session.cancel()
-    for session in sessions:
-        session.wait(None)
-        if not session.record.ended:
-            session.cancel()
-            session.wait(None)

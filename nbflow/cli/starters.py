@@ -36,7 +36,7 @@ flow = nf.Flow(
     [
         nf.Python(orders),
         nf.Filter("orders", "this.amount >= least"),
-        nf.Log("{{{{ input.orders | length }}}} orders of {{{{ least }}}} or more"),
+        nf.Log("Orders of {{{{ least }}}} or more: {{{{ input.orders | length }}}}"),
     ],
     parameters={{"least": least}},
 )
@@ -91,7 +91,7 @@ def _advise(run: dict[str, Any], folder: Path) -> None:
 @click.command()
 @click.argument("path", type=click.Path(dir_okay=False, path_type=Path))
 def new(path: Path) -> None:
-    """Write a starter notebook, with a parameters cell and a flow that runs. The flow is named after the file."""
+    """Write a starter notebook. It has a parameters cell, and a flow that runs and is named after the file."""
     import nbformat
     from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 

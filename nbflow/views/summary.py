@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from datetime import date
 from typing import Any
 
 from nbflow.engine.failures import Error
@@ -22,7 +23,7 @@ def summarize_run(run: RunRecord) -> dict[str, Any]:
         "dry_run": run.dry_run,
         "resumed_from": run.resumed_from,
         "stopped_by": run.stopped_by,
-        "parameters": {name: _shown(value) for name, value in run.parameters.items()},
+        "parameters": {name: summarize_value(value) for name, value in run.parameters.items()},
         **run.result._asdict(),
         "error": _error(run.error),
         "errors": [_error(error) for error in run.errors],
@@ -52,7 +53,8 @@ def _error(error: Error | None) -> dict[str, str] | None:
     return {name: mask(getattr(error, name)) for name in ("step", "type", "message", "traceback")}
 
 
-def _shown(value: Any) -> Any:
+def summarize_value(value: Any) -> Any:
+    """A number, boolean or None as it is, and anything else as text."""
     if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value
-    return mask(value if isinstance(value, str) else describe(value))
+    return mask(str(value) if isinstance(value, str | date) else describe(value))
