@@ -141,9 +141,11 @@ def _ftp_handler(server, tls):
 
         def write(self, data):
             server.check_space(self.file.tell() + len(data))
-            self.file.write(data)
-            if server.drops(self.file.tell()):
+            if server.drops(self.file.tell() + len(data)):
+                self.file.write(data[: len(data) // 2])
                 self.session.close()
+            else:
+                self.file.write(data)
 
     class Transfer(TLS_DTPHandler if tls else DTPHandler):
         def handle_error(self):
