@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import ipycytoscape
+import traitlets
 
 from nbflow.views import drawing
 from nbflow.views.figures import Figure, Wire
@@ -69,6 +70,21 @@ _STYLE = {
 _BOXES, _WIRES, _TAKEN_WIRES, _FIGURES = range(4)
 
 
+class _Widget(ipycytoscape.CytoscapeWidget):  # type: ignore[misc]
+    """Closes with all that it is made of, the graph that its constructor makes and drops included."""
+
+    @traitlets.default("graph")
+    def _first_graph(self) -> Any:
+        self._dropped = ipycytoscape.Graph()
+        return self._dropped
+
+    def close(self) -> None:
+        if self.comm is not None:
+            super().close()
+            for part in (self.layout, self._dropped, self.graph, *self.graph.nodes, *self.graph.edges):
+                part.close()
+
+
 class Canvas:
     """One layout on screen. Cytoscape's view breaks when a node is removed, so another layout needs another canvas."""
 
@@ -88,7 +104,7 @@ class Canvas:
         self._tip = _node("tip", Figure("tip", 9, 9), Look(), classes="hidden")
         # Fitting looks at nodes, so an empty one gives the page its margins.
         sheet = _node("sheet", Figure("label", layout.width, layout.height), Look(), image="none", layer=_BOXES)
-        self.widget = ipycytoscape.CytoscapeWidget(
+        self.widget = _Widget(
             cytoscape_style=[{"selector": selector, "style": style} for selector, style in _STYLE.items()],
             cytoscape_layout=_fitting("sheet"),
             user_zooming_enabled=False,
@@ -136,11 +152,6 @@ class Canvas:
         self.widget.max_zoom = level
         self.widget.cytoscape_layout = _fitting("sheet" if centre is None else self._ids[centre])
         self.widget.relayout()
-
-    def close(self) -> None:
-        widget = self.widget
-        for part in (widget, widget.layout, widget.graph, *widget.graph.nodes, *widget.graph.edges):
-            part.close()
 
     def _change(self, element: Any, data: dict[str, Any]) -> None:
         element.data = {**element.data, **data}

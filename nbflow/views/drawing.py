@@ -191,7 +191,7 @@ def _tile(kind: str, family: str, look: Look) -> str:
         colour = STATUS_COLOURS[status]
     parts = ""
     if status in ("running", "paused", "failed") and not (look.selected or look.trace):
-        parts = _path(outline, tint(STATUS_COLOURS[status], 0.3), 8)
+        parts = _path(outline, tint(STATUS_COLOURS[status], 0.35), 10)
     if status == "skipped":
         parts += f'<g stroke-dasharray="3 4">{_path(outline, LINE, 1.4, tint(LINE, 0.12))}</g>'
         ink = STATUS_COLOURS["pending"]

@@ -15,7 +15,8 @@ from nbflow.language.secrets import mask
 from nbflow.model.options import Parameter
 from nbflow.model.outline import describe
 from nbflow.views.lettering import clean
-from nbflow.views.parts import bar, close_all, reveal, styled
+from nbflow.views.parts import bar, reveal, styled
+from nbflow.views.surface import close_widgets
 
 _LARGEST_EXACT = 2**53
 """A browser's numbers are doubles."""
@@ -65,7 +66,8 @@ class Fields:
         self._fields = {name: edited.get(name) or Field(name, each, values[name]) for name, each in parameters.items()}
         self.widget.children = [field.widget for field in self._fields.values()]
         reveal(self.widget, self._fields)
-        close_all(*old)
+        for widget in old:
+            close_widgets(widget)
 
     def values(self) -> dict[str, Any]:
         found = dict(self._given)

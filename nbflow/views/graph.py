@@ -17,7 +17,8 @@ from nbflow.views.folding import Group, Page, opens
 from nbflow.views.layout import lay_out
 from nbflow.views.lettering import clean
 from nbflow.views.looks import Looks, Marks, Subject, subject_of
-from nbflow.views.parts import Guard, bar, button, close_all, styled
+from nbflow.views.parts import Guard, bar, button, reveal, styled
+from nbflow.views.surface import close_widgets
 
 _USUAL_WIDTH, _TALLEST = 1000, 1400
 _ZOOM_STEP, _MOST_ZOOM_STEPS = 1.3, 8
@@ -78,7 +79,7 @@ class Graph:
 
     def close_canvas(self) -> None:
         if self._canvas is not None:
-            self._canvas.close()
+            self._canvas.widget.close()
         self._canvas = None
 
     def _turn_to(self, pages: list[Page]) -> None:
@@ -98,8 +99,9 @@ class Graph:
         self._canvas = canvas
         old = self._crumbs.children
         self._crumbs.children = [self._crumb(depth) for depth in range(len(self.pages)) if len(self.pages) > 1]
-        self._crumbs.layout.display = None if self._crumbs.children else "none"
-        close_all(*old)
+        reveal(self._crumbs, self._crumbs.children)
+        for crumb in old:
+            close_widgets(crumb)
 
     def _send_again(self) -> None:
         if self._canvas is not None:
@@ -114,12 +116,12 @@ class Graph:
         step, subject = figure.step, subject_of(figure)
         if self._canvas is None or figure not in self._layout.figures:
             return
-        if event in ("mouseover", "mouseout"):
-            self._canvas.show_tip(self._tip(figure) if event == "mouseover" else None)
-        elif event == "cxttap":
-            if isinstance(subject, str):
-                self._on_mark(subject)
-        elif step and (figure.role == "handle" or isinstance(step, Group)):
+        self._canvas.show_tip(self._tip(figure) if event == "mouseover" else None)
+        if event == "cxttap" and isinstance(subject, str):
+            self._on_mark(subject)
+        if event != "tap":
+            return
+        if step and (figure.role == "handle" or isinstance(step, Group)):
             if not opens(step):
                 self.fold(step)
             elif step is not self.page.block:

@@ -31,7 +31,7 @@ _ICONS = {
     "database": _DRUM,
     "network": _ring(12, 12, 9) + "M3 12h18M12 3c-5 5-5 13 0 18c5-5 5-13 0-18",
     "code": "M8 7l-5 5l5 5M16 7l5 5l-5 5M13.5 5l-3 14",
-    "gate": "M7 18v-11M4.5 18h5M7 11l12-4.5M11 9.5l.7 2M15 8l.7 2",
+    "gate": "M8 8a4 4 0 0 1 8 0v8a4 4 0 0 1-8 0zM12 8v.1M12 12v.1M12 16v.1",
     "variable": "M3 8l7 8M10 8l-7 8M14 10h7M14 14h7",
     "call": "M7 3h12v18h-12zM4 8h5M4 12h5M4 16h5M12 8h4",
     "block": "M4 4h6v6h-6zM14 14h6v6h-6zM10 7h7v7",

@@ -11,11 +11,12 @@ from nbflow.views.figures import AXIS, PORT_PITCH, REACH, Figure, Wire
 from nbflow.views.folding import Group, Page, branches_of, foldable, opens, steps_of
 from nbflow.views.layers import BEND, Point, Route, Slot, arrange, smooth
 
-PAGE_WIDTH = 1120
+PAGE_WIDTH = 1040
 """Rows wrap at this width, which a notebook's cell shows at nearly full size."""
 COUNT_ROOM = 68
 """The length of edge that a row count needs."""
 _NARROWEST_LIST, _MARGIN, _PADDING, _DOT, _HANDLE = 420, 14, 8, 8, 18
+_ARROW = 14
 _LAYERS = {"box": 0, "lane": 0, "handle": 2}
 
 # The ends of a list's outer wires, until the list is put in its place.
@@ -145,19 +146,22 @@ class _Builder:
             bottom = levels[-1] + max(each.below, 16) + 6
         axis = (levels[0] + levels[-1]) / 2
         right = max(left + max(each.width for each in lists) + bend, header.width + _HANDLE + 14)
-        piece = Piece(right, axis, bottom + 2 - axis, margin=-_DOT / 2, lead=26, reach=right)
+        piece = Piece(right, axis, bottom + 2 - axis)
         piece.add(Figure("box", right, piece.above + piece.below, step=step), 0, -axis)
         piece.add(header, 4, -axis)
-        piece.inlet = piece.add(Figure("dot", _DOT, _DOT, step=step), -_DOT / 2, -_DOT / 2)
-        piece.outlet = piece.add(Figure("dot", _DOT, _DOT, step=step), right - _DOT / 2, -_DOT / 2)
+        inlet = piece.add(Figure("dot", _DOT, _DOT, step=step), -_DOT / 2, -_DOT / 2)
+        outlet = piece.add(Figure("dot", _DOT, _DOT, step=step), right - _DOT / 2, -_DOT / 2)
         for each, label, level in zip(lists, labels, levels, strict=True):
             y = level - axis
             piece.absorb(each, left, y)
-            each.feed(piece.inlet, [(0, 0), (bend, y)])
-            each.drain(piece.outlet, right - bend, (right, 0))
+            each.feed(inlet, [(0, 0), (bend, y)])
+            each.drain(outlet, right - bend, (right, 0))
             if label:
                 piece.add(label, bend, y - label.height / 2)
-        return piece
+        # Room for an arrow to straighten out before it meets the box.
+        spaced = Piece(margin=_ARROW - _DOT / 2, lead=16, inlet=inlet, outlet=outlet, reach=_ARROW + right)
+        spaced.absorb(piece, _ARROW, 0)
+        return spaced
 
     def _lane(self, branch: BranchOutline, owner: StepOutline | None, variant: str, width: float) -> Piece:
         steps = self._list(branch, owner, max(width, _NARROWEST_LIST), None)

@@ -20,7 +20,8 @@ from nbflow.views.folding import foldable, opens
 from nbflow.views.graph import Graph
 from nbflow.views.looks import START, STOP, Marks, Subject
 from nbflow.views.panel import StepPanel
-from nbflow.views.parts import button, close_all, reveal, span, styled
+from nbflow.views.parts import button, reveal, span, styled
+from nbflow.views.surface import close_widgets
 from nbflow.views.theme import CSS
 from nbflow.views.timeline import timeline_html
 
@@ -61,9 +62,9 @@ class FlowView(Listener):
         guard = self._guard
         self._controls = Controls(outline.name, flow, guard, self._start)
         self._panel = StepPanel(
-            on_trace=self._for_panel(self._mark_trace),
-            on_open=self._for_panel(self._open),
-            on_select=self._for_panel(self._mark_selected),
+            on_trace=guard(self._mark_trace),
+            on_open=guard(self._open),
+            on_select=guard(self._mark_selected),
         )
         self._hint = styled(ipywidgets.HTML(), "nbv-bar", "nbv-ruled")
         self._timeline = styled(ipywidgets.HTML(), "nbv-timeline", "nbv-ruled")
@@ -133,7 +134,7 @@ class FlowView(Listener):
             self._closed = True
             self._panel.close()
             self._graph.close_canvas()
-            close_all(self.widget)
+            close_widgets(self.widget)
             self.run = self.flow = self._in_panel = self.on_rest = None
         self._wake.set()
 
@@ -161,7 +162,7 @@ class FlowView(Listener):
             # Reading a huge flow takes long, and the run must keep most of the interpreter.
             self._wake.wait(max(REFRESH_SECONDS, 5 * (time.thread_time() - began)))
 
-    def _guard(self, action: Callable[..., None], then: Callable[[], None] | None = None) -> Callable[..., None]:
+    def _guard(self, action: Callable[..., None]) -> Callable[..., None]:
         """``action`` with the view to itself and a refresh after it. Jupyter would hide what a callback raises."""
 
         def guarded(*arguments: Any) -> None:
@@ -170,27 +171,12 @@ class FlowView(Listener):
                     return
                 try:
                     action(*arguments)
-                    (then or self.refresh)()
+                    self.refresh()
                 except Exception as fault:
                     known = isinstance(fault, NbflowError)
                     self._controls.complain(str(fault) if known else f"The view failed: {fault!r}")
 
         return guarded
-
-    def _for_panel(self, action: Callable[..., None]) -> Callable[..., None]:
-        """The panel calls with its lock held, which the holder of this view's lock may be waiting for."""
-        guarded = self._guard(action, self._show_graph)
-
-        def called(*arguments: Any) -> None:
-            if not self._lock.acquire(blocking=False):
-                threading.Thread(target=guarded, args=arguments, name="nbflow view", daemon=True).start()
-                return
-            try:
-                guarded(*arguments)
-            finally:
-                self._lock.release()
-
-        return called
 
     def _start(self, parameters: dict[str, Any], **options: Any) -> None:
         self._controls.complain("")

@@ -185,7 +185,7 @@ class _Reading:
         if record.reused:
             return "reused"
         times = len(record.iterations) if record.outline.repeats else 0
-        return f"{times:,}× {duration(record.seconds)}" if times else duration(record.seconds)  # noqa: RUF001
+        return f"{times:,} in {duration(record.seconds)}" if times else duration(record.seconds)
 
     def _left(self, record: StepRecord) -> str:
         """Whether the run went on from a step."""

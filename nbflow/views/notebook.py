@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 MOST_VIEWS = 20
 """Each live view holds a run's tables. Past this many, the oldest turns into its picture."""
+MOST_REPEATS = 3
+"""A cell that runs one flow more often than this shows the later runs in its last view."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,16 @@ def show_run(run: RunRecord, live: bool) -> None:
     if not live:
         if _pictured.get(run) != visit:
             _show_picture(run)
-    elif not any(view.run is run and when == visit for view, when in list(_views.items())):
-        _show_view(run.outline, run, _flows[run]() if run in _flows else None)
+        return
+    here = [view for view, when in list(_views.items()) if when == visit]
+    flow = _flows[run]() if run in _flows else None
+    alike = [view for view in here if flow is not None and view.flow is flow]
+    if any(view.run is run for view in here):
+        return
+    if len(alike) >= MOST_REPEATS:
+        alike[-1].follow(run)
+    else:
+        _show_view(run.outline, run, flow)
 
 
 def _show_picture(run: RunRecord) -> Any:

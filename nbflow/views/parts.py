@@ -31,6 +31,7 @@ def button(text: str, action: Callable[[], None], *classes: str, **traits: Any) 
 
 
 def reveal(widget: Any, visible: object) -> None:
+    """Show or hide a widget. It needs no style sheet, which may not have arrived yet."""
     widget.layout.display = None if visible else "none"
 
 
@@ -38,12 +39,3 @@ def span(text: str, *classes: str, colour: str = "") -> str:
     """Masked and escaped text. Jupyter would typeset dollars as mathematics, if not told to leave them."""
     tone = f' style="--nbv-tone:{colour}"' if colour else ""
     return f'<span class="{" ".join(classes)} tex2jax_ignore mathjax_ignore"{tone}>{escape(clean(text))}</span>'
-
-
-def close_all(*widgets: Any) -> None:
-    """Close widgets with all that they hold. Left to itself, each keeps its children, layout and style alive."""
-    for widget in widgets:
-        close_all(*getattr(widget, "children", ()))
-        for part in (widget, widget.layout, getattr(widget, "style", None)):
-            if part is not None:
-                part.close()

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 FONT = "Helvetica, Arial, sans-serif"
 INK, FAINT, LINE, PAPER, GROUND = "#1b2333", "#5d687c", "#b3bccb", "#ffffff", "#f8f9fc"
-ACCENT, NOTE = "#2563eb", "#f2b100"
+ACCENT, NOTE = "#2563eb", "#e8b400"
 
 STATUS_COLOURS = {
     "pending": "#8a94a6",
@@ -28,7 +28,7 @@ STATUS_MARKS = {
     "skipped": "-",
     "cancelled": "⊘",
 }
-TRACE_COLOURS = {"appeared": "#0e7fa8", "changed": "#8b3fd9", "dropped": "#dc2f3c"}
+TRACE_COLOURS = {"appeared": "#1f9d5b", "changed": "#8b3fd9", "dropped": "#dc2f3c"}
 
 # Red and green are left to the statuses.
 _FAMILY_COLOURS = {
@@ -89,13 +89,15 @@ CSS = f"""
 .nbv-crumb + .nbv-crumb::before {{ content: "/"; margin-right: 10px; color: var(--jp-ui-font-color2); }}
 .nbv .nbv-breakpoint i {{ color: {STATUS_COLOURS["failed"]}; }}
 .nbv-timeline {{ padding: 8px 12px; }}
+.nbv .nbv-drawer > .nbf-panel {{ border: 0; border-radius: 0; margin: 0; }}
 .nbv-fields {{ gap: 6px 18px; }}
 .nbv .nbv-field {{ width: auto; }}
 .nbv .nbv-field .widget-label {{ width: auto; max-width: none; font-size: 12px; color: var(--jp-ui-font-color2); }}
 .nbv .nbv-field :is(input:not([type=checkbox]), select) {{ width: 140px; flex: none; border-radius: 6px;
   border-color: var(--nbv-line); }}
+.nbv .nbv-field select {{ appearance: auto; background-image: none; padding-right: 4px; }}
 .nbv .nbv-field input[type=number] {{ width: 90px; }}
-.nbv-stage {{ background: radial-gradient(#d9dee8 1px, transparent 1.2px) 0 0 / 18px 18px, {GROUND};
+.nbv-stage {{ background: radial-gradient(#e6eaf1 1px, transparent 1.2px) 0 0 / 18px 18px, {GROUND};
   overflow: hidden; }}
 .nbv-stage .custom-widget, .nbv-stage .custom-widget:hover {{ height: 100%; margin: 0; border: 0; background: none;
   resize: none; overflow: hidden; cursor: pointer; }}

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -19,7 +20,6 @@ PATIENCE = 90
 
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
     "@jupyterlab/apputils-extension/themes": {"adaptive-theme": True},
 }
 _CYTOSCAPE = "[...document.querySelectorAll('.nbv-stage .custom-widget')].at(-1)?._cyreg?.cy"
@@ -91,8 +91,7 @@ class Jupyter:
         ) as context:
             page = context.new_page()
             page.set_default_timeout(PATIENCE * 1000)
-            page.goto(f"{self.address}/{route}/{name}/flow.ipynb?token={self.token}")
-            notebook = Notebook(page, self.root / name)
+            notebook = Notebook(page, f"{self.address}/{route}/{name}/flow.ipynb?token={self.token}", self.root / name)
             if app == "lab":
                 page.evaluate("jupyterapp.shell.collapseLeft()")
             yield notebook
@@ -102,8 +101,12 @@ class Jupyter:
 class Notebook:
     """An open notebook, used as a person would. What concerns a graph is about the last one on the page."""
 
-    def __init__(self, page, folder):
-        self.page, self.folder = page, folder
+    def __init__(self, page, address, folder):
+        self.page, self.address, self.folder = page, address, folder
+        self.received = []
+        """The size of each message that the kernel has sent."""
+        page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: self.received.append(len(frame))))
+        page.goto(address)
         self.view = page.locator(".nbv").last
         self.wait_until_ready()
 
@@ -143,7 +146,7 @@ class Notebook:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
     def press(self, text):
-        self.view.locator("button:visible").get_by_text(text, exact=True).first.click()
+        self.view.locator("button:visible", has_text=re.compile(rf"^\s*{re.escape(text)}$")).click()
 
     def graph(self, expression):
         """The value of a JavaScript expression on ``cy``, the graph."""
@@ -180,6 +183,6 @@ class Notebook:
 
     def screenshot(self, path):
         self.page.mouse.move(0, 0)
-        self.until("cy.nodes(':backgrounding').empty()")
+        self.until("Object.values(cy.renderer().imageCache).every(each => each.image.complete)")
         self.page.wait_for_timeout(700)
         self.view.screenshot(path=path)

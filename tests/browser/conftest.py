@@ -1,0 +1,19 @@
+import pytest
+
+from tests.support.browser import find_chromium, jupyter
+from tests.support.system import need
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """It lasts for one module only, since Playwright keeps an event loop running on the thread of the tests."""
+    with jupyter(tmp_path_factory.mktemp("jupyter"), need(find_chromium(), "Chromium")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def lab(server):
+    """One notebook in JupyterLab. Each test puts its own code in the cell."""
+    with server.notebook() as notebook:
+        notebook.run("import nbflow as nf, pandas as pd")
+        yield notebook
