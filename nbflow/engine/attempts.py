@@ -26,12 +26,16 @@ def attempt_until_done(
     """Attempt a step until it succeeds, its retries run out or it is cancelled."""
     if fault is not None:
         return _call(StepContext(node, record, upstream, frame, {}), lambda _: _raise(fault))
-    record.reused = frame.reuse is not None and frame.reuse.settled(node) is not None
-    if frame.reuse and (replay := frame.reuse.replay(node)) is not None:
-        return _call(StepContext(node, record, upstream, frame, {}), replay)
+    if frame.reuse:
+        record.reused = frame.reuse.settled(node) is not None
+        if (replay := frame.reuse.replay(node)) is not None:
+            return _call(StepContext(node, record, upstream, frame, {}), replay)
     work: Work = node.step.run
     if node.is_write and frame.execution.session.dry_run and not node.is_block:
         work = _preview
+    if not (node.is_block or node.retry or node.timeout):
+        record.attempts = 1
+        return _call(StepContext(node, record, upstream, frame, {}), work)
     kept: dict[str, Any] = {}
     while True:
         record.attempts += 1
@@ -69,7 +73,8 @@ def _will_retry(ctx: StepContext, error: Error, frame: Frame) -> bool:
     retry, attempts = ctx.node.retry, ctx.record.attempts - ctx.inner_retries
     if retry is None or ctx.final or not retry.covers(error.exception, attempts):
         return False
-    if frame.token.cancelled or (ctx.node.is_block and frame.handler.aborter()):
+    frame.token.check()
+    if ctx.node.is_block and frame.handler.aborter():
         return False
     ctx.announce_retry(error.cause, retry.pause(attempts), frame.token)
     return True
@@ -78,13 +83,12 @@ def _will_retry(ctx: StepContext, error: Error, frame: Frame) -> bool:
 def _call(ctx: StepContext, work: Work) -> Outcome:
     """Run one attempt on this thread, and turn whatever it raises into an outcome."""
     node, frame = ctx.node, ctx.frame
-    outside = running.get()
     try:
         try:
             running.set(None if node.is_block else ctx)
             work(ctx)
         finally:
-            running.set(outside)
+            running.set(None)
     except Abandoned:
         raise
     except NeedsWithheld as need:

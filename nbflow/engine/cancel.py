@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -23,19 +24,18 @@ class Token:
     """Says whether the work under it should end. Cancelling one cancels those below it."""
 
     def __init__(self, parent: Token | None = None) -> None:
+        self.cancelled = False
         self._chain: tuple[Token, ...] = (self, *parent._chain) if parent else (self,)
-        self._cancelled_at: float | None = None
+        self._children: dict[weakref.ref[Token], None] = {}
+        self._cancelled_at = 0.0
         self._abandoned = False
         self._shields: list[None] = []
         self._unshielded_at = 0.0
         self._callbacks: dict[_Once, None] = {}
-
-    @property
-    def cancelled(self) -> bool:
-        for token in self._chain:  # noqa: SIM110 - a generator would double the cost of the engine's hottest check
-            if token._cancelled_at is not None:
-                return True
-        return False
+        if parent is not None:
+            parent._children[weakref.ref(self, parent._children.pop)] = None
+            if parent.cancelled:
+                self.mark()
 
     @property
     def abandoned(self) -> bool:
@@ -44,15 +44,17 @@ class Token:
     @property
     def overdue(self) -> bool:
         """Whether the work has outlived its cancel by the grace period."""
-        times = [token._cancelled_at for token in self._chain if token._cancelled_at is not None]
-        if not times or self._shields:
+        if not self.cancelled or self._shields:
             return False
-        return time.monotonic() > max(min(times) + GRACE_SECONDS, self._unshielded_at + 1)
+        return time.monotonic() > max(self._cancelled_at + GRACE_SECONDS, self._unshielded_at + 1)
 
     def mark(self) -> None:
         """The half of ``cancel`` that takes no lock, and so is safe in a signal handler."""
-        if self._cancelled_at is None:
-            self._cancelled_at = time.monotonic()
+        if not self.cancelled:
+            self._cancelled_at, self.cancelled = time.monotonic(), True
+        for reference in self._children.copy():
+            if (child := reference()) is not None:
+                child.mark()
 
     def cancel(self) -> None:
         self.mark()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
@@ -55,7 +55,7 @@ class StepContext:
         self.kept = kept
         """The step's own notes, which last from one attempt to the next."""
         self.outcome = Outcome(record.input)
-        self.effects = Effects()
+        self.effects = Effects({}, {})
         self.claimed: set[Claim] = set()
         self.final = False
         """Set it to have a failure of this attempt not retried."""
@@ -132,7 +132,7 @@ class StepContext:
 
     def put(self, name: str, value: Any) -> Write:
         """Add or replace a property."""
-        check_property(name, self.frame.execution.variables)
+        check_property(name, self.frame.execution.variables.snapshot)
         return self.add_write(name, Write(self.node.name, isolate(value)))
 
     def remove(self, name: str) -> None:
@@ -158,7 +158,7 @@ class StepContext:
         self.add_rejected(into, Write(self.node.name, table))
 
     def add_rejected(self, into: str, part: Write) -> None:
-        self.effects.rejected.append((into, part))
+        self.effects.rejected = (*self.effects.rejected, (into, part))
         self.outcome.output = self.outcome.output.append(into, part)
 
     def count_sent(self, rows: int) -> None:
@@ -183,8 +183,8 @@ class StepContext:
             order = execution.assign(copies)
         self.note_assigned([(order, name, value) for name, value in copies.items()])
 
-    def note_assigned(self, assigned: list[tuple[int, str, Any]]) -> None:
-        self.effects.assigned += assigned
+    def note_assigned(self, assigned: Sequence[tuple[int, str, Any]]) -> None:
+        self.effects.assigned = list({each[1]: each for each in (*self.effects.assigned, *assigned)}.values())
         watermarks = self.frame.execution.watermarks
         for name in watermarks.keys() & {name for _, name, _ in assigned}:
             watermarks[name].assigned = True
@@ -222,7 +222,7 @@ class StepContext:
 
     def warn(self, message: str) -> None:
         """Add to ``run.warnings``, after the step's name. It does not change the run's status."""
-        self.effects.warnings.append(message)
+        self.effects.warnings = (*self.effects.warnings, message)
         self.frame.execution.warn(f"Step {self.node.name!r}: {message}")
 
     def progress(self, done: float, total: float | None = None) -> None:
@@ -303,12 +303,12 @@ class StepContext:
     # For the engine
 
     def descent(self) -> Claims:
-        return self.upstream | self.claimed if self.claimed else self.upstream
+        return self.upstream | self.claimed
 
     def commit(self) -> Outcome:
         """The outcome of an attempt that ran to its end."""
         ledger, outcome = self.frame.ledger, self.outcome
-        outcome.claims = self.descent()
+        outcome.claims = self.descent() if self.claimed else self.upstream
         self.record.effects = self.effects
         if self.claimed and not self.node.is_block:
             ledger.claims += [claim for claim in self.claimed if not claim.fears_everything]
@@ -328,4 +328,9 @@ class StepContext:
 
     def _changed(self) -> None:
         execution = self.frame.execution
-        execution.session.events.emit("step_changed", execution.record, self.frame.records, self.record)
+        # What a listener prints is not the step's, and an interrupt must not break into it.
+        inside = running.set(None)
+        try:
+            execution.session.events.emit("step_changed", execution.record, self.frame.records, self.record)
+        finally:
+            running.reset(inside)

@@ -53,7 +53,7 @@ def _lighten(step: str, effects: Effects, spared: frozenset[str]) -> Effects | N
         if not (name in spared or write.removed or (write.held and _is_light(write.get()))):
             gone = effects.written[name] = Write(step, load=_refuse, shape=write.shape, whole=False)
             # With the same id, a history that has stored the value finds it.
-            gone.lineage = (write.id, ())
+            gone.id, gone.lineage = write.id, (write.id, ())
     if effects.assigned:
         effects.assigned = [(n, name, v if _is_light(v) else Withheld(step)) for n, name, v in effects.assigned]
     return effects

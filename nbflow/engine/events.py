@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
-from nbflow.engine.capture import running
 from nbflow.engine.record import Records, StepRecord
 from nbflow.engine.run import RunRecord
 
@@ -46,27 +46,25 @@ class Events:
 
     def __init__(self, listeners: Iterable[Listener], warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._listening: dict[str, list[Listener]] = {event: [] for event in _EVENTS}
+        self._listening: dict[str, list[Any]] = {event: [] for event in _EVENTS}
+        """Each event's bound methods. A list is replaced and never changed, as other threads may be reading it."""
         for listener in listeners:
             self.add(listener)
 
     def add(self, listener: Listener) -> None:
-        for event, listeners in self._listening.items():
+        for event, methods in self._listening.items():
             if getattr(type(listener), event) is not getattr(Listener, event):
-                self._listening[event] = [*listeners, listener]
+                self._listening[event] = [*methods, getattr(listener, event)]
 
     def remove(self, listener: Listener) -> None:
-        for event, listeners in self._listening.items():
-            self._listening[event] = [each for each in listeners if each is not listener]
+        for event, methods in self._listening.items():
+            self._listening[event] = [method for method in methods if method.__self__ is not listener]
 
     def emit(self, event: str, *subjects: object) -> None:
-        for listener in self._listening[event]:
-            # What a listener prints is not the step's, and an interrupt must not break into it.
-            step = running.set(None)
+        for method in self._listening[event]:
             try:
-                getattr(listener, event)(*subjects)
+                method(*subjects)
             except Exception as fault:
+                listener = method.__self__
                 self.remove(listener)
-                self._warn(f"{listener.purpose} failed, and the run went on without it: {fault or repr(fault)}")
-            finally:
-                running.reset(step)
+                self._warn(f"{listener.purpose} failed, and the run went on without it: {str(fault) or repr(fault)}")

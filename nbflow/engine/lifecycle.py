@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from nbflow.engine.attempts import attempt_until_done
 from nbflow.engine.cancel import Abandoned
@@ -15,7 +15,8 @@ from nbflow.language.secrets import mask
 from nbflow.model.plan import Node
 
 
-class Start(NamedTuple):
+@dataclass(slots=True)
+class Start:
     """A step that its edges have let through. ``fault`` is what an edge's condition raised."""
 
     node: Node
@@ -60,7 +61,8 @@ def run_step(start: Start, frame: Frame) -> Outcome:
 
 def skip_step(node: Node, frame: Frame, edges: tuple[str, ...], why: str, kind: str) -> None:
     """Record that a step never started."""
-    _leave_if_abandoned(frame)
+    if frame.token.cancelled and frame.token.abandoned:
+        raise Abandoned
     execution = frame.execution
     record = StepRecord(execution.outlines[node.name], "skipped", edges=edges, message=why, skip=kind)
     frame.records.own[node.name] = record
@@ -68,9 +70,11 @@ def skip_step(node: Node, frame: Frame, edges: tuple[str, ...], why: str, kind: 
 
 
 def _work(start: Start, frame: Frame) -> tuple[StepRecord | None, Outcome]:
-    node, pipeline, upstream, edges, fault = start
+    node, pipeline, upstream, edges, fault = start.node, start.input, start.upstream, start.edges, start.fault
     execution = frame.execution
-    if why := _why_cut(node, frame):
+    handler = frame.handler
+    may_be_cut = frame.token.cancelled or frame.reuse or handler.aborted_by or handler.parent
+    if may_be_cut and (why := _why_cut(node, frame)):
         frame.ledger.note(upstream, f"{node.name!r} never ran: {why[0].lower()}{why[1:-1]}")
         skip_step(node, frame, edges, why, "cut")
         return None, Outcome(pipeline, upstream, cut=True)
@@ -87,7 +91,8 @@ def _work(start: Start, frame: Frame) -> tuple[StepRecord | None, Outcome]:
         return record, Outcome(pipeline, upstream)
     execution.session.events.emit("step_started", execution.record, frame.records, record)
     outcome = attempt_until_done(node, record, upstream, frame, fault)
-    _leave_if_abandoned(frame)
+    if frame.token.cancelled and frame.token.abandoned:
+        raise Abandoned
     return record, outcome
 
 
@@ -167,8 +172,3 @@ def _end(node: Node, record: StepRecord, frame: Frame, output: Pipeline) -> None
     if record.message:
         record.message = mask(record.message)
     execution.session.events.emit("step_ended", execution.record, frame.records, record)
-
-
-def _leave_if_abandoned(frame: Frame) -> None:
-    if frame.token.cancelled and frame.token.abandoned:
-        raise Abandoned

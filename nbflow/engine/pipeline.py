@@ -57,7 +57,7 @@ class Write:
     ``whole=False`` the value is only its first rows.
     """
 
-    __slots__ = ("__weakref__", "_load", "_value", "lineage", "rank", "shape", "step", "watchers", "whole")
+    __slots__ = ("__weakref__", "_load", "_value", "id", "lineage", "rank", "shape", "step", "watchers", "whole")
 
     def __init__(
         self,
@@ -73,17 +73,13 @@ class Write:
         self._load = load
         self.shape = value.shape if shape is None and isinstance(value, pd.DataFrame) else shape
         self.whole = whole
-        self.rank = next(_ids)
-        self.lineage: Lineage = (self.rank, ())
+        self.id = self.rank = next(_ids)
+        self.lineage: Lineage = (self.id, ())
         self.watchers: tuple[Callable[[Pipeline], None], ...] = ()
 
     @classmethod
     def removal(cls, step: str) -> Write:
         return cls(step, _REMOVED)
-
-    @property
-    def id(self) -> int:
-        return self.lineage[0]
 
     @property
     def removed(self) -> bool:
@@ -112,10 +108,6 @@ class Write:
     def again(self) -> Write:
         """The same value as a new write, for a resumed run."""
         return Write(self.step, self._value, load=self._load, shape=self.shape, whole=self.whole)
-
-    def _replaces(self, old: Write) -> None:
-        self.rank = old.rank
-        self.lineage = (self.id, (old.lineage,))
 
 
 class Ambiguous(Write):
@@ -180,16 +172,16 @@ class Pipeline(Mapping[str, Any]):
         return cls().with_writes({name: Write("", isolate(value)) for name, value in values.items()})
 
     def __getitem__(self, name: str) -> Any:
-        write = self.entry(name)
-        if write is None:
-            if (hidden := self._writes.get(name)) is not None and not hidden.removed:
-                raise UnknownName(f"there is no property {name!r}: the dry run skipped {hidden.step!r}.")
+        write = self._writes.get(name)
+        if write is None or write._value is _REMOVED:
             raise UnknownName(f"there is no property {name!r} in the pipeline. {suggest(name, self)}")
         for watcher in write.watchers:
             watcher(self)
         value = write.get()
         if type(value) is Withheld:
-            raise NeedsWithheld(name, value.step)
+            if rehearsing.get():
+                raise NeedsWithheld(name, value.step)
+            raise UnknownName(f"there is no property {name!r}: the dry run skipped {value.step!r}.")
         if not write.whole:
             warnings.warn(
                 f"The history kept only the first {plural(len(value), 'row')} of {name!r}. "
@@ -199,7 +191,8 @@ class Pipeline(Mapping[str, Any]):
         return isolate(value)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self.entry(name) is not None
+        write = self._writes.get(name) if isinstance(name, str) else None
+        return write is not None and not write.absent
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.entries())
@@ -227,7 +220,7 @@ class Pipeline(Mapping[str, Any]):
     def put(self, name: str, write: Write) -> Pipeline:
         """This pipeline with a new write, which replaces what it holds under ``name``."""
         if (old := self._writes.get(name)) is not None:
-            write._replaces(old)
+            write.rank, write.lineage = old.rank, (write.id, (old.lineage,))
         return Pipeline(self._writes.insert(name, write), Trail(self.trail, (name,)))
 
     def append(self, name: str, part: Write) -> Pipeline:

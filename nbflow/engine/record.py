@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,12 +30,12 @@ class Effects:
     """What a step did, in the form in which a resumed run does it again without running the step."""
 
     written: dict[str, Write] = field(default_factory=dict)
-    rejected: list[tuple[str, Write]] = field(default_factory=list)
-    assigned: list[tuple[int, str, Any]] = field(default_factory=list)
-    """(its place among the run's assignments, variable, value)"""
     decisions: dict[str, Any] = field(default_factory=dict)
     """What a block chose (a branch, its items, whether to go round again), or what a step needs in ``restore``."""
-    warnings: list[str] = field(default_factory=list)
+    rejected: Sequence[tuple[str, Write]] = ()
+    assigned: Sequence[tuple[int, str, Any]] = ()
+    """Its last assignment of each variable: (its place among the run's assignments, variable, value)."""
+    warnings: Sequence[str] = ()
     sent: int = 0
     signal: str = ""
     """``"stop"`` if it stopped the flow, ``"end"`` if it ended its branch."""
@@ -96,7 +96,7 @@ class StepRecord:
     @property
     def log(self) -> str:
         """What it printed and logged. Of more than a million characters, the middle is left out."""
-        return mask("".join(self._log or ()))
+        return mask("".join(self._log)) if self._log else ""
 
     def add_log(self, text: str) -> None:
         if self._log is None:

@@ -23,6 +23,7 @@ TAKEN, EXCUSED, DECLINED, BLOCKED, DEAD = "taken", "excused", "declined", "block
 BROKEN = "broken"
 """An edge whose condition raised. It starts the step that it leads to, so that the step fails."""
 
+_ONE_TAKEN = (TAKEN,)
 _BRINGS_DATA = (TAKEN, EXCUSED, BROKEN)
 _ALLOWED = {"none_failed": {TAKEN, EXCUSED, DECLINED, DEAD}, "all": {TAKEN, DECLINED}, "all_conditions": {TAKEN}}
 
@@ -64,7 +65,7 @@ class _Walk:
                 busy = team is not None and team.pending
                 if ready and not busy and (len(ready) == 1 or session.max_parallel == 1):
                     start = heapq.heappop(ready)[1]
-                    self._ran(start.node, run_step(start, frame))
+                    self._ran(*(_run(start, frame) if ready else self._run_chain(start)))
                 elif ready:
                     team = team or session.team(session.max_parallel, frame.token)
                     threaded = frame.execution.derive(frame, threaded=True)
@@ -78,8 +79,18 @@ class _Walk:
             if team is not None:
                 team.close()
 
+    def _run_chain(self, start: Start) -> tuple[Node, Outcome]:
+        """Run a step, and those after it for as long as each is simply the next. Most of most lists is like this."""
+        frame = self.frame
+        while True:
+            node, outcome = start.node, run_step(start, frame)
+            if node.next is None or outcome.excused or not outcome.goes_on:
+                return node, outcome
+            start = Start(node.next, outcome.output, outcome.claims, _ONE_TAKEN, None)
+
     def _outcome(self) -> Outcome:
-        outcomes = [self.outcomes[node] for node in self.nodes if not self.outcomes[node].goes_on or not node.outgoing]
+        ended = sorted(self.outcomes.items(), key=lambda item: item[0].position)
+        outcomes = [outcome for node, outcome in ended if not (node.outgoing and outcome.goes_on)]
         paths = [self.path_ends[node] for node in sorted(self.path_ends, key=lambda node: node.position)]
         return combine(outcomes + self.late_failures, paths or [self.input], ended=not self.went_on)
 
@@ -161,6 +172,12 @@ class _Walk:
     def _decide(self, node: Node) -> None:
         """All the edges into ``node`` are settled: start it or skip it."""
         states = self.states
+        if len(node.incoming) == 1 and states[node.incoming[0].index] == TAKEN:
+            source = node.incoming[0].source
+            self.path_ends.pop(source, None)
+            outcome = self.outcomes[source]
+            heapq.heappush(self.ready, (node.position, Start(node, outcome.output, outcome.claims, _ONE_TAKEN, None)))
+            return
         found = {states[link.index] for link in node.incoming}
         bringing = [link for link in node.incoming if states[link.index] in _BRINGS_DATA]
         if BROKEN in found or (bringing and found <= _ALLOWED.get(node.join, set())):

@@ -110,9 +110,14 @@ class Session:
 
     def run(self) -> None:
         """Run on this thread. An interrupt cancels the run, and is raised again after cleanup."""
-        with self._taking_interrupts():
-            self.events.emit("run_started", self.record)
-            self._run(threaded=False)
+        # This run may itself be inside a step of another, which must not take its output or its interrupts.
+        outer = running.set(None)
+        try:
+            with self._taking_interrupts():
+                self.events.emit("run_started", self.record)
+                self._run(threaded=False)
+        finally:
+            running.reset(outer)
         if self.interrupt:
             raise self.interrupt.with_traceback(None)
 

@@ -64,6 +64,8 @@ class Node:
     enabled: bool
     incoming: list[Link] = field(default_factory=list)
     outgoing: list[Link] = field(default_factory=list)
+    next: Node | None = None
+    """The step that follows it, if one edge with no condition is the only way out of this one and into that one."""
     branches: tuple[Branch, ...] = ()
     on_failure: Branch | None = None
     called: Plan | None = None
@@ -169,6 +171,9 @@ class Plan:
             with blaming(node.name):
                 self._link(node)
                 self._compile(node)
+        for node in self.nodes:
+            if len(node.outgoing) == 1 and len((link := node.outgoing[0]).target.incoming) == 1 and not link.condition:
+                node.next = link.target
         self.variables: dict[str, Any] = dict(definition.variables)
         """Each variable that is not a parameter, with its initial value."""
         for name in (name for node in self.nodes for name in node.assigns() if name not in self.parameters):
