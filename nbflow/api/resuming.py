@@ -116,5 +116,5 @@ def _kept(pipeline: Pipeline) -> dict[str, Any]:
 
 def same_value(one: Any, other: Any) -> bool:
     if isinstance(one, pd.DataFrame | pd.Series):
-        return type(one) is type(other) and one.equals(other)
+        return type(one) is type(other) and pd.DataFrame(one).equals(pd.DataFrame(other))
     return one is other or spell(one) == spell(other)

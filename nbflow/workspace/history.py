@@ -92,6 +92,7 @@ class History:
     def load(self, run_id: str, kind: type[R]) -> R:
         """A run as it is stored now. Its values are read when they are asked for."""
         row = self._row(run_id)
+        memory.use_budget(memory.budget(self.home.memory))
         pages, last_seen, alive = row["pages"], None, False
         if pages is None:
             folder = self.folder(row["id"])
@@ -129,12 +130,14 @@ class History:
             db.executemany("DELETE FROM runs WHERE id = ?", old)
             db.executemany("DELETE FROM calls WHERE run = ?", old)
             db.execute("DELETE FROM outlines WHERE digest NOT IN (SELECT outline FROM runs)")
-            # Also those that an earlier pruning could not remove.
-            left = {row["id"] for row in db.execute("SELECT id FROM runs WHERE NOT folder")}
+            has_folder = dict(db.execute("SELECT id, folder FROM runs").fetchall())
         pruned.update(row["id"] for row in old)
-        for path in (self.home.path / "runs").glob("*"):
-            if path.name in pruned or path.name in left:
-                RunFolder(path).remove()
+        with self.file.explained("write"):
+            for path in (self.home.path / "runs").glob("*"):
+                # A folder with no run holds the notebooks of a flow that another workspace's flow called.
+                stray = path.name not in has_folder and before is not None and path.stat().st_mtime < before
+                if path.name in pruned or has_folder.get(path.name) == 0 or (stray and not RunFolder(path).is_held()):
+                    RunFolder(path).remove()
         return len(pruned)
 
     @contextmanager
@@ -173,8 +176,12 @@ class History:
         raise UnknownRun(f"There is no run {run_id!r} in {self.home.path}. {hint}")
 
     def _unended(self, row: Row) -> tuple[object, ...]:
-        run = self.load(row["id"], RunRecord)
-        return row["id"], row["flow"], run.status, row["started"], run.seconds
+        try:
+            run = self.load(row["id"], RunRecord)
+        except WorkspaceError:
+            # One damaged journal must not hide the other runs. Opening this one says what is wrong.
+            return *row[:2], "running" if self.folder(row["id"]).is_held() else "cancelled", row["started"], None
+        return *row[:2], run.status, row["started"], run.seconds
 
     def _read(self, row: Row, pages: bytes, kind: type[R]) -> R:
         outline, folder = load_outline(row["described"]), self.folder(row["id"])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,16 +23,16 @@ class Journal:
     def __init__(self, path: Path, pages: PageWriter, on_fault: Callable[[Exception], None]) -> None:
         self._pages, self._on_fault = pages, on_fault
         self._file = path.open("ab")
-        self._news: deque[RunRecord | tuple[Records, StepRecord | None]] = deque()
+        self._news: dict[RunRecord | StepRecord | Records, Records] = {}
         self._written: dict[Records, dict[str, StepRecord]] = {}
         self._blocks: dict[StepRecord, tuple[Records, object, int]] = {}
         """Each running block's scope, and what the file has of it: which attempt, and how many decisions."""
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
 
-    def note(self, news: RunRecord | tuple[Records, StepRecord | None], urgent: bool) -> None:
-        """``news`` is a run, a step in its scope, or an iteration."""
-        self._news.append(news)
+    def note(self, changed: RunRecord | StepRecord | Records, scope: Records, urgent: bool) -> None:
+        """A run, a step or an iteration has changed. It is written as it is by then."""
+        self._news[changed] = scope
         if urgent:
             self._flush()
         elif self._timer is None:
@@ -56,11 +55,12 @@ class Journal:
                 self._news.clear()
                 return
             try:
-                for news in dict.fromkeys([self._news.popleft() for _ in range(len(self._news))]):
-                    if isinstance(news, RunRecord):
-                        self._pages.add_run(news)
+                for changed in list(self._news):
+                    scope = self._news.pop(changed)
+                    if isinstance(changed, RunRecord):
+                        self._pages.add_run(changed)
                     else:
-                        self._add(*news)
+                        self._add(scope, changed if isinstance(changed, StepRecord) else None)
                 self._update_blocks()
                 self._file.write(self._pages.end_page())
                 self._file.flush()

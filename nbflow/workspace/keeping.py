@@ -46,7 +46,7 @@ class Keeper:
             return self._whole[write.id]
         if write.held and write.whole:
             value = write.get()
-        elif extent == "preview" and (head := memory.first_rows(write)) is not None:
+        elif extent == "preview" and (head := memory.first_part(write)) is not None:
             return self._keep_part(head)
         else:
             try:
@@ -105,11 +105,11 @@ class Finder:
     """Turns notes back into values, when they are asked for. With no pack, ``missing`` says why there is none."""
 
     def __init__(self, pack: Pack | None, missing: str) -> None:
-        self._snapshots = pack and Snapshots(pack)
+        self._snapshots = None if pack is None else Snapshots(pack)
         self._missing = missing
         self._lists: dict[int, list[Any]] = {}
 
-    def write(self, step: str, note: Note, page: Place | None, shape: tuple[int, int] | None = None) -> Write:
+    def write(self, step: str, note: Note, page: Place, shape: tuple[int, int] | None = None) -> Write:
         """A write that is ``whole`` only if it gives the value exactly. ``page`` holds its page's small values."""
         if isinstance(note, dict) and "value" in note:
             return Write(step, load=functools.partial(decode, note["value"]))

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+import pandas as pd
 import pyarrow as pa
 
 from nbflow.engine.events import Listener
@@ -107,13 +108,18 @@ _account = _Account()
 _heads: weakref.WeakKeyDictionary[Write, Any] = weakref.WeakKeyDictionary()
 
 
+def use_budget(limit: int) -> None:
+    """The process has one budget: that of the workspace which was used last."""
+    _account.limit = limit
+
+
 def in_memory() -> int:
     """The bytes that count against the budget."""
     return _account.used
 
 
-def first_rows(write: Write) -> Any:
-    """The first rows of a table that was moved to disk, so that its preview need not load it."""
+def first_part(write: Write) -> Any:
+    """The first part of a large value that was moved to disk, so that its preview need not load it."""
     return _heads.get(write)
 
 
@@ -148,7 +154,6 @@ class MemoryGuard(Listener):
         self._warnings: list[str] = []
 
     def run_started(self, run: RunRecord) -> None:
-        _account.limit = self._limit
         if run.parent is None:
             self._warnings = run.warnings
         for write in run.input.entries().values():
@@ -163,7 +168,7 @@ class MemoryGuard(Listener):
 
     def _count(self, write: Write) -> None:
         if write.held and type(value := write.get()) is not int:
-            _account.limit = self._limit
+            use_budget(self._limit)
             _account.charge(write, value, self._move)
 
     def _move(self, write: Write) -> None:
@@ -176,8 +181,9 @@ class MemoryGuard(Listener):
             warning = f"Snapshots stay in memory, past its budget, because they cannot move to disk: {error.strerror}."
             self._warnings += [] if warning in self._warnings else [warning]
             return
-        if write.shape and (head := shorten(value)) is not value:
-            _heads[write] = head
+        if (head := shorten(value)) is not value:
+            # A slice would keep the whole table alive.
+            _heads[write] = head.take(range(len(head))) if isinstance(head, pd.DataFrame | pd.Series) else head
         write.evict(Reloader(functools.partial(self._snapshots.load_from, place)))
 
 

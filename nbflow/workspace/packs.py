@@ -1,4 +1,4 @@
-"""A file of Arrow arrays, one IPC stream after another. An array that is added twice is stored once."""
+"""A file of Arrow IPC streams, one after another. What is added twice is stored once."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from xxhash import xxh3_128_intdigest
 from nbflow.errors import WorkspaceError
 
 Place = list[int]
-"""Where an array is in its pack: offset, length and checksum."""
+"""Where a stream is in its pack: offset, length and checksum."""
 
 
 class Pack:
@@ -33,9 +33,9 @@ class Pack:
         self._closer = ExitStack()
         weakref.finalize(self, self._closer.close)
 
-    def add(self, array: pa.Array | pa.ChunkedArray) -> Place:
-        """Append an array. It has reached the operating system when this returns."""
-        table, sink = pa.table([array], ["values"]), pa.BufferOutputStream()
+    def add(self, *arrays: pa.Array | pa.ChunkedArray) -> Place:
+        """Append arrays of one length. They have reached the operating system when this returns."""
+        table, sink = pa.Table.from_arrays(arrays, [""] * len(arrays)), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         data = sink.getvalue()
@@ -49,7 +49,7 @@ class Pack:
                 self._places[checksum] = [offset, data.size, checksum]
             return self._places[checksum]
 
-    def get(self, place: Place) -> pa.ChunkedArray:
+    def get(self, place: Place) -> list[pa.ChunkedArray]:
         offset, length, checksum = place
         try:
             with self._lock:
@@ -60,13 +60,13 @@ class Pack:
             raise WorkspaceError(f"Cannot read {self._label}: {error.strerror}.") from error
         if xxh3_128_intdigest(data) != checksum:
             raise WorkspaceError(f"Cannot read {self._label}: the file is damaged. Run the flow again to get the data.")
-        return pa.ipc.open_stream(data).read_all().column(0)
+        return list(pa.ipc.open_stream(data).read_all().columns)
 
     def add_json(self, data: Any) -> Place:
         return self.add(pa.array([json.dumps(data, separators=(",", ":"))], pa.large_string()))
 
     def get_json(self, place: Place) -> Any:
-        return json.loads(self.get(place)[0].as_py())
+        return json.loads(self.get(place)[0][0].as_py())
 
     def close(self) -> None:
         with self._lock:

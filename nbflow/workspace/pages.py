@@ -1,6 +1,7 @@
 """A run's record as pages of JSON. A page adds to those before it, and its rows replace theirs.
 
-A run that has ended is one page. While it goes on, its journal gets a page whenever there is news.
+A run that has ended is one page. While it goes on, its journal gets a page whenever there is news. The rows of steps
+and writes are laid end to end, because a list for each would keep the garbage collector busy.
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ class PageWriter:
         self._keeper, self._started = keeper, started
         self._page: defaultdict[str, list[Any]] = defaultdict(list)
         self._writes: set[int] = set()
-        self._pipelines: dict[Trail | None, int] = {None: 0, NOTHING.trail: 0}
+        self._pipelines: dict[Trail, int] = {NOTHING.trail: 0}
         self._scopes: dict[Records, int] = {}
         self._errors: dict[Error, int] = {}
         self._unhandled: list[Error] = []
@@ -64,10 +65,10 @@ class PageWriter:
                 if step.child is not None:
                     runs.append(step.child)
                     scopes.append(step.child.steps)
-        holders: list[RunRecord | StepRecord] = [*runs, *(step for _, own in steps for step in own)]
-        pipelines = {each.input for each in holders} | {each.output for each in holders}
+        holders: list[RunRecord | StepRecord] = [*runs, *itertools.chain.from_iterable(own for _, own in steps)]
+        pipelines = [each.input for each in holders] + [each.output for each in holders]
         # Ancestors first, so that each is stored as the difference from the nearest one.
-        for pipeline in sorted(pipelines, key=_depth):
+        for pipeline in sorted(dict.fromkeys(pipelines), key=_depth):
             self._pipeline(pipeline)
         for run in runs:
             self.add_run(run)
@@ -102,21 +103,29 @@ class PageWriter:
 
     def add_iteration(self, iteration: Records, loop: StepRecord) -> None:
         assert iteration.parent is not None
-        attempt = (self._moment(loop.started), loop.attempts)
+        attempt = (int(((loop.started or 0) - self._started) * MICROSECONDS), loop.attempts)
         error = iteration.error and self._error(iteration.error)
         place = (self.scope(iteration), self.scope(iteration.parent), loop.name, attempt, iteration.index)
         self._page["iterations"].append((*place, mask(iteration.label), iteration.status, error))
 
     def add_steps(self, scope: Records, steps: Iterable[StepRecord], decided: int = 0) -> None:
         """``decided`` is the number of a running block's decisions that earlier pages hold."""
-        number, rows, known = self.scope(scope), self._page["steps"], self._pipelines
+        number, rows, known, origin = self.scope(scope), self._page["steps"], self._pipelines, self._started
         for step in steps:
-            effects, snapshot = step.effects, step.snapshot
+            effects, snapshot, started, trail = step.effects, step.snapshot, step.started, step.output.trail
             before = known.get(step.input.trail) or self._pipeline(step.input)
-            after = known.get(step.output.trail) or self._pipeline(step.output)
+            after = known.get(trail) or self._pipeline(step.output)
             if snapshot is not None and snapshot is not self._variables:
                 self._add_variables(snapshot)
-            rows.append(
+            written: bool | dict[str, int] | None
+            if effects is None:
+                written = None
+            elif trail.parent is step.input.trail and trail.names == tuple(effects.written):
+                # The usual step, whose output says what it wrote.
+                written = True
+            else:
+                written = {name: self._write(write) for name, write in effects.written.items()}
+            rows.extend(
                 (
                     number,
                     step.outline.name,
@@ -125,10 +134,10 @@ class PageWriter:
                     after,
                     None if snapshot is None else self._variable_sets,
                     step.edges,
-                    self._moment(step.started),
+                    None if started is None else int((started - origin) * MICROSECONDS),
                     int(step.seconds * MICROSECONDS),
                     step.attempts,
-                    effects and {name: self._write(write) for name, write in effects.written.items()},
+                    written,
                     self._rest(step, decided),
                 )
             )
@@ -140,16 +149,13 @@ class PageWriter:
     def scope(self, scope: Records) -> int:
         return self._scopes.setdefault(scope, len(self._scopes))
 
-    def _moment(self, time: float | None) -> int | None:
-        return None if time is None else int((time - self._started) * MICROSECONDS)
-
     def _rest(self, step: StepRecord, decided: int) -> dict[str, Any]:
         """What most steps do not have."""
         rest: dict[str, Any] = {}
         if step.message:
             rest["message"] = mask(step.message)
-        if log := step.log:
-            rest["log"] = log
+        if step._log:
+            rest["log"] = step.log
         if step.error is not None:
             rest["error"] = self._error(step.error)
         if step.skip or step.reused or step.dropped:
@@ -177,31 +183,48 @@ class PageWriter:
         rest["warnings"] = [mask(warning) for warning in effects.warnings]
 
     def _pipeline(self, pipeline: Pipeline) -> int:
-        if (number := self._pipelines.get(pipeline.trail)) is None:
-            base, writes = pipeline.since(self._pipelines)
-            changes = {name: self._write(write) for name, write in writes.items()}
-            self._page["pipelines"].append((self._pipelines[base], changes))
-            number = self._pipelines[pipeline.trail] = len(self._pipelines) - 1
+        known, trail = self._pipelines, pipeline.trail
+        if (number := known.get(trail)) is not None:
+            return number
+        row: tuple[int | str, ...]
+        if (
+            len(trail.names) == 1
+            and trail.parent is not None
+            and trail.parent in known
+            and (only := pipeline.entry(trail.names[0]))
+        ):
+            row = (known[trail.parent], trail.names[0], self._write(only))
+        else:
+            base, writes = pipeline.since(known)
+            first = 0 if base is None else known[base]
+            row = (first, *(part for name, write in writes.items() for part in (name, self._write(write))))
+        self._page["pipelines"].append(row)
+        number = known[trail] = len(known)
         return number
 
     def _write(self, write: Write) -> int:
         number = write.id
         if number in self._writes:
             return number
-        content: Any
-        if isinstance(write, Ambiguous):
-            content = ["ambiguous", write.name, [head.step for head in write.heads]]
-        elif isinstance(write, Appended):
-            content = ["appended", write.base and self._write(write.base), [self._write(p) for p in write.parts]]
-        elif write.removed:
-            content = ["removed"]
-        elif write.held and type(value := write.get()) is Withheld:
-            content = ["withheld", value.step]
-        else:
-            content = self._keeper.keep_write(write, self.extent)
         self._writes.add(number)
-        self._page["writes"].append((number, number - write.rank, write.step, write.shape, content))
+        content: Any
+        if write.held and type(write) is Write and type(value := write.get()) is int:
+            content = self._keeper.keep(value, self.extent)
+        else:
+            content = self._content(write)
+        self._page["writes"].extend((number, number - write.rank, write.step, write.shape, content))
         return number
+
+    def _content(self, write: Write) -> Any:
+        if isinstance(write, Ambiguous):
+            return ["ambiguous", write.name, [head.step for head in write.heads]]
+        if isinstance(write, Appended):
+            return ["appended", write.base and self._write(write.base), [self._write(part) for part in write.parts]]
+        if write.removed:
+            return ["removed"]
+        if write.held and type(value := write.get()) is Withheld:
+            return ["withheld", value.step]
+        return self._keeper.keep_write(write, self.extent)
 
     def _add_variables(self, snapshot: Mapping[str, Any]) -> None:
         """Only those that differ from the last set."""

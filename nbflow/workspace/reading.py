@@ -58,6 +58,7 @@ class PageReader:
         self._finder, self._notebooks, self._has_data = finder, notebooks, has_data
         self._writes: dict[int, Write] = {}
         self._pipelines = [NOTHING]
+        self._changes: list[dict[str, int]] = [{}]
         self._variables = [_Variables({})]
         self._errors: list[Error] = []
         self._runs: dict[int, tuple[dict[str, Any], Place]] = {}
@@ -69,12 +70,13 @@ class PageReader:
 
     def read(self, page: dict[str, Any]) -> None:
         values = page["values"]
-        for number, age, step, shape, content in page.get("writes", ()):
+        for number, age, step, shape, content in _rows(page.get("writes", []), 5):
             write = self._writes[number] = self._write(step, shape and tuple(shape), content, values)
             write.rank = number - age
-        for base, changes in page.get("pipelines", ()):
+        for base, *changes in page.get("pipelines", ()):
             start = self._pipelines[base] if base else Pipeline()
-            self._pipelines.append(start.with_writes({name: self._writes[n] for name, n in changes.items()}))
+            self._changes.append(dict(zip(changes[::2], changes[1::2], strict=True)))
+            self._pipelines.append(start.with_writes({name: self._writes[n] for name, n in self._changes[-1].items()}))
         for notes, gone in page.get("variables", ()):
             kept = {name: write for name, write in self._variables[-1].writes.items() if name not in gone}
             self._variables.append(_Variables(kept | self._values(notes, values)))
@@ -88,7 +90,7 @@ class PageReader:
             self._iterations[parent, loop][scope] = row
         for scope, name in page.get("void", ()):
             self._steps[scope].pop(name, None)
-        for scope, name, *row in page.get("steps", ()):
+        for scope, name, *row in _rows(page.get("steps", []), 12):
             self._steps[scope][name] = row, values
             earlier, notes = row[-1].get("decisions", (0, {}))
             if not earlier:
@@ -155,6 +157,7 @@ class PageReader:
         troubled = False
         for name, (row, values) in self._steps[scope].items():
             status, before, after, variables, edges, started, seconds, attempts, written, rest = row
+            written = self._changes[after] if written is True else written
             step = records.own[name] = StepRecord(
                 outline=records.outline.steps[name],
                 status=status,
@@ -187,7 +190,7 @@ class PageReader:
         self, run: RunRecord, records: Records, loop: StepRecord, rows: dict[int, list[Any]], started: int | None
     ) -> None:
         attempt = max((row[0] for row in rows.values() if row[0][0] == started), default=None)
-        latest = {row[1]: (scope, *row[2:]) for scope, row in rows.items() if row[0] == attempt}
+        latest: dict[int, Any] = {row[1]: (scope, *row[2:]) for scope, row in rows.items() if row[0] == attempt}
         for index in range(max(latest, default=-1) + 1):
             # A journal has no row for an iteration that had not reached its first step.
             scope, label, status, error = latest.get(index, (-1, "", "running", None))
@@ -216,6 +219,10 @@ class PageReader:
             sent=rest.get("sent", 0),
             signal=rest.get("signal", ""),
         )
+
+
+def _rows(fields: list[Any], width: int) -> Iterator[list[Any]]:
+    return (fields[start : start + width] for start in range(0, len(fields), width))
 
 
 def close_dead(run: RunRecord, last_seen: float) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 import shutil
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nbflow.engine.events import Listener
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from nbflow.workspace.history import History
 
 # The start of each of a run's first steps is written at once. A run with more is likely made of quick ones.
-_PROMPT_STEPS = 20
+_PROMPT_STEPS = 10
 # Signing costs about as much as running a trivial step, so a larger flow is signed only when a resume is likely.
 _ALWAYS_SIGNED_STEPS = 200
 
@@ -28,6 +29,7 @@ class Recorder(Listener):
     """Enters a run when it starts, keeps a journal while it goes on, and stores it whole when it ends."""
 
     purpose = "Writing the history"
+    _journal: Journal
 
     def __init__(self, history: History, keep: Extent) -> None:
         self._history, self._keep = history, keep
@@ -36,7 +38,7 @@ class Recorder(Listener):
 
     def run_started(self, run: RunRecord) -> None:
         if run.parent is not None:
-            self._journal.note(run, self._stepwise)
+            self._journal.note(run, run.steps, self._stepwise)
             return
         self._warnings, self._spellings = run.warnings, secrets.spellings()
         self._folder = self._history.folder(run.id)
@@ -51,26 +53,26 @@ class Recorder(Listener):
             self._let_go()
             self._folder.remove()
             raise
-        self._journal.note(run, urgent=True)
+        self._journal.note(run, run.steps, urgent=True)
         pages.extent = "all" if self._stepwise else "none"
 
     def run_changed(self, run: RunRecord) -> None:
-        self._journal.note(run, urgent=True)
+        self._journal.note(run, run.steps, urgent=True)
 
     def step_started(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
         self._started += 1
-        self._journal.note((scope, step), self._stepwise or self._started <= _PROMPT_STEPS or step.outline.writes)
+        self._journal.note(step, scope, self._stepwise or self._started <= _PROMPT_STEPS or step.outline.writes)
 
     def step_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
         # A resume must know of every write that succeeded.
-        self._journal.note((scope, step), self._stepwise or step.outline.writes)
+        self._journal.note(step, scope, self._stepwise or step.outline.writes)
 
     def iteration_ended(self, run: RunRecord, scope: Records, step: StepRecord) -> None:
-        self._journal.note((scope, None), urgent=False)
+        self._journal.note(scope, scope, urgent=False)
 
     def run_ended(self, run: RunRecord) -> None:
         if run.parent is not None:
-            self._journal.note(run, self._stepwise)
+            self._journal.note(run, run.steps, self._stepwise)
             return
         try:
             self._journal.close()
@@ -119,7 +121,7 @@ class Recorder(Listener):
         for step in (step for run in runs for step in run.steps.walk()):
             if step.reused and step.notebook is not None and step.notebook.exists():
                 self._folder.notebooks.mkdir(exist_ok=True)
-                step.notebook = shutil.copy(step.notebook, self._folder.notebooks / step.notebook.name)
+                step.notebook = Path(shutil.copy(step.notebook, self._folder.notebooks))
 
     def _journal_failed(self, fault: Exception) -> None:
         cause = secrets.mask(str(fault) or repr(fault))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 from nbflow.workspace.packs import Pack
 
@@ -26,8 +26,8 @@ class RunFolder:
         self._lock = path / "alive"
         self._holder: sqlite3.Connection | None = None
 
-    def pack(self, mode: str) -> Pack:
-        return Pack(functools.partial(open, self.snapshots, mode), f"the snapshots in {self.snapshots}")
+    def pack(self, mode: Literal["rb", "a+b"]) -> Pack:
+        return Pack(lambda: self.snapshots.open(mode), f"the snapshots in {self.snapshots}")
 
     def hold(self) -> None:
         """Make the folder and take its lock, until ``release`` or the end of the process."""
@@ -58,7 +58,6 @@ class RunFolder:
             return b"", None
         return pages[: pages.rfind(b"\n") + 1], written
 
-    def remove(self) -> bool:
-        """Say whether it is gone. Windows keeps a file that is open, and a later pruning tries again."""
+    def remove(self) -> None:
+        """Windows keeps a file that is open, which a later ``prune`` removes."""
         shutil.rmtree(self.path, ignore_errors=True)
-        return not self.path.exists()

@@ -124,7 +124,7 @@ def without_secrets(data: Any) -> Any:
 
 
 def shorten(value: Any) -> Any:
-    """The first part of a large value, as a copy that keeps no more of it alive. A small value is given itself."""
+    """The first part of a large value. A small value is given itself."""
     if isinstance(value, pd.DataFrame | pd.Series):
         return value if len(value) <= PREVIEW_ROWS else _first_rows(value)
     if isinstance(value, str):
@@ -162,9 +162,7 @@ def as_text(value: Any) -> str:
 
 
 def _first_rows(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
-    # A slice would share the whole table's memory.
-    head = table.take(np.arange(PREVIEW_ROWS))
-    head.index = table.index[:PREVIEW_ROWS] if isinstance(table.index, pd.RangeIndex) else head.index
+    head = table.iloc[:PREVIEW_ROWS]
     if isinstance(head.index, pd.MultiIndex):
         head.index = head.index.remove_unused_levels()
     if isinstance(head, pd.DataFrame):
