@@ -25,6 +25,7 @@ MOST_STEPS = 40
 _MOST_PROBLEMS = 5
 _MOST_PREVIEWS = 8
 _PREVIEW_ROWS, _PREVIEW_COLUMNS = 5, 10
+_CODE = "margin:6px 0 0;font-size:12px;white-space:pre;overflow:auto"
 _CELL = "text-align:left;vertical-align:middle;padding:4px 8px"
 
 
@@ -44,13 +45,13 @@ def brief_html(run: RunRecord) -> str:
 def _problems(run: RunRecord) -> Iterator[str]:
     errors = run.errors or ([run.error] if run.error else [])
     for error in errors[:_MOST_PROBLEMS]:
-        lines = f'<pre style="margin:6px 0 0;font-size:12px;white-space:pre;overflow:auto">{ending(error.traceback, 3000)}</pre>'
+        lines = f'<pre style="{_CODE}">{ending(error.traceback, 3000)}</pre>'
         yield _box(f"<b>{text(error.step)}</b> {text(error.cause, 1000)}{lines * bool(error.traceback)}", "failed")
     for warning in run.warnings[:_MOST_PROBLEMS]:
         yield _box(text(warning, 1000), "warning")
-    for name, all_of_them in {"errors": errors, "warnings": run.warnings}.items():
-        if len(all_of_them) > _MOST_PROBLEMS:
-            yield _box(f"There are {len(all_of_them) - _MOST_PROBLEMS:,} more in run.{name}.", "warning")
+    for name, count in {"errors": len(errors), "warnings": len(run.warnings)}.items():
+        if count > _MOST_PROBLEMS:
+            yield _box(f"There are {count - _MOST_PROBLEMS:,} more in run.{name}.", "warning")
 
 
 def _box(markup: str, status: str) -> str:

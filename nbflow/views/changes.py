@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import pandas as pd
 
@@ -150,7 +150,7 @@ def _overlap(before: pd.DataFrame, after: pd.DataFrame, place: int) -> bool:
 
 def _columns(found: Diff) -> str:
     markup = ""
-    edited = list(found.changed.columns[found.changed_cells.any().to_numpy(bool)])
+    edited: list[Hashable] = list(found.changed.columns[found.changed_cells.any().to_numpy(bool)])
     for how, names in {"changed": edited, "added": found.added_columns, "removed": found.removed_columns}.items():
         if names:
             listed = ", ".join(text(column_label(name), 30) for name in names[:_MOST_NAMED])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from typing import Any
@@ -148,7 +148,7 @@ def ending(whole: str, longest: int) -> str:
     return cut + text(mask(whole)[-longest:].rstrip(), longest)
 
 
-def _warnings(warnings: list[str]) -> str:
+def _warnings(warnings: Sequence[str]) -> str:
     rest = [f"There are {len(warnings) - _MOST_LISTED:,} more warnings."] * (len(warnings) > _MOST_LISTED)
     return "".join(note(warning, "warning") for warning in [*warnings[:_MOST_LISTED], *rest])
 

@@ -51,6 +51,7 @@ class StepPanel:
         self._preferred = ""
         """The table to show first, where a trace led to this step."""
         self._chosen: dict[str, int] = {}
+        self._held: dict[str, int] = {}
         self._turns: list[Turn] = []
         self._inner: list[StepRecord] = []
         self._settled: tuple[object, ...] | None = None
@@ -82,7 +83,7 @@ class StepPanel:
         if name is None:
             self._open(lambda: run_subject(run, self.variable, is_start=True), run)
         else:
-            self._open(lambda: step_subject(run, name, self.variable, self._chosen), run)
+            self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen), run)
 
     def show_step(self, step: StepOutline) -> None:
         """Show the settings of a step that has not run."""
@@ -109,7 +110,7 @@ class StepPanel:
             if run is not self._subject.run:
                 self._chosen.clear()
             self._locate, self._tab, self._beside, self._preferred = locate, tab, False, table
-            self._surface.touched = False
+            self._surface.touched, self._held = False, {}
             self._forget()
             self._links.clear()
             reveal(self.widget, True)
@@ -129,9 +130,9 @@ class StepPanel:
     def _draw(self) -> None:
         if self._locate is None:
             return
-        if self._surface.touched and self._subject.run is not None and self._subject.run.status == "running":
+        if self._surface.touched and self._settled is None:
             # A loop that goes on must not take the iteration away from someone who is working in it.
-            self._chosen = {turn.loop.name: turn.iteration.index for turn in self._subject.turns} | self._chosen
+            self._held = {turn.loop.name: turn.iteration.index for turn in self._subject.turns}
         # Noted first, so that a run which ends while this is drawn is drawn once more.
         earlier, settled = self._subject.run, self._state()
         self._subject = subject = self._locate()
@@ -233,7 +234,7 @@ class StepPanel:
             return
         self._on_select(name)
         tab = "Output" if event == "appeared" else "Changes"
-        self._open(lambda: step_subject(run, name, self.variable, self._chosen), run, tab, table)
+        self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen), run, tab, table)
 
     def _open_source(self) -> None:
         if executed := _executed(self._subject.record):

@@ -84,5 +84,5 @@ def _histogram(present: pd.Series[Any]) -> tuple[int, ...]:
 
 def _bound(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        value = f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+        value = f"{value:,.0f}" if 1000 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return one_line(value.date() if isinstance(value, pd.Timestamp) else value, 24)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from nbflow.language.values import cells
 from nbflow.tables.equality import Mask, Positions
@@ -139,7 +140,13 @@ def contains(column: pd.Series[Any], wanted: str) -> Mask:
     spelling = {"i": _NUMBER, "u": _NUMBER, "f": _NUMBER, "M": _TIME}.get(column.dtype.kind)
     if spelling is not None and not spelling.fullmatch(wanted):
         return np.zeros(len(column), bool)
-    return _spelt(column).str.contains(wanted, case=False, regex=False, na=False).to_numpy(bool)
+    if column.dtype.kind in "iu" and isinstance(column.dtype, np.dtype):
+        return _has(pd.Series(pa.array(column.to_numpy()).cast(pa.large_string()), dtype="str"), wanted)
+    if spelling is None:
+        return _has(_spelt(column), wanted)
+    # Each different value is spelt once. A missing one has the code -1, which picks the False at the end.
+    codes, values = pd.factorize(column)
+    return np.append(_has(_spelt(pd.Series(values)), wanted), False)[codes]
 
 
 def key_columns(*tables: pd.DataFrame) -> list[int]:
@@ -159,6 +166,10 @@ def literal(value: Any) -> str:
     if isinstance(value, pd.Timestamp):
         return f'pd.Timestamp("{value}")'
     return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def _has(texts: pd.Series[Any], wanted: str) -> Mask:
+    return texts.str.contains(wanted, case=False, regex=False, na=False).to_numpy(bool)
 
 
 def _is_key(column: pd.Series[Any]) -> bool:

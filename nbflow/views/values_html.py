@@ -87,6 +87,9 @@ def _scalar(value: Any) -> str:
         return f'"{mask(value)}"'
     if isinstance(value, pd.DataFrame):
         return f"a table of {size_of(value.shape)}"
+    if isinstance(value, pd.Series | pd.Index):
+        # pandas would cut long text, and with it a secret, before it could be masked.
+        return f"a column of {plural(len(value), 'value')}"
     if type(value) is Withheld:
         return "withheld in this dry run"
     try:
