@@ -137,8 +137,11 @@ class _Typist:
         if not len(filled):
             return _Settled(values=pa.nulls(len(source), _EMPTY[self.asked]) if self.asked else self.text)
         markers = [marker for marker in different.filter(is_marker).unique().to_pylist() if marker]
-        if len(filled) < len(different):
-            places = places_among(pc.invert(is_marker)).take(places)
+        among_filled = places_among(pc.invert(is_marker)) if len(filled) < len(different) else None
+
+        def by_row(values: pa.Array) -> pa.ChunkedArray:
+            return (values if among_filled is None else values.take(among_filled)).take(places)
+
         for kind in [self.asked] if self.asked else ["number", "date", "boolean"]:
             # Text was chosen for these cells over the format's own numbers. It has no dates, or people type them.
             chosen = self.column.stored_as_text and not self.asked and kind != "date" and not self.options.decimal
@@ -147,10 +150,10 @@ class _Typist:
             except Unsure as doubt:
                 return self._left_as_text(kind) if chosen else self._unsure(doubt)
             if parsed and not parsed.values.null_count:
-                return self._left_as_text(kind) if chosen else self._accept(parsed, places, markers)
+                return self._left_as_text(kind) if chosen else self._accept(parsed, by_row(parsed.values), markers)
             if self.asked or (parsed and not chosen and parsed.values.null_count < len(filled)):
-                strays = pc.is_null(parsed.values if parsed else pa.nulls(len(filled))).take(places)
-                if self.asked or count(strays) * 2 <= len(places) - places.null_count:
+                strays = by_row(pc.is_null(parsed.values if parsed else pa.nulls(len(filled))))
+                if self.asked or count(strays) * 2 <= len(strays) - strays.null_count:
                     return self._refuse(kind, strays)
         return _Settled(values=self.text)
 
@@ -172,9 +175,9 @@ class _Typist:
         fix = f"types={{{self.name!r}: {kind!r}}} converts them"
         return _Settled(values=self.text, notes=[f"column {self.name!r} holds {kind}s stored as text ({fix})"])
 
-    def _accept(self, parsed: Parsed, places: pa.ChunkedArray, markers: list[str]) -> _Settled:
+    def _accept(self, parsed: Parsed, values: pa.ChunkedArray, markers: list[str]) -> _Settled:
         return _Settled(
-            values=parsed.values.take(places),
+            values=values,
             mark=parsed.mark,
             markers=markers,
             notes=[f"column {self.name!r} {parsed.note}"] if parsed.note else [],

@@ -15,6 +15,7 @@ from nbflow.tables.hashing import as_text, cells
 
 _EXAMPLES = 5
 _LONGEST_EXAMPLE = 60
+_LONG, _SAMPLE = 20_000, 100
 
 Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -36,6 +37,20 @@ def identify(tables: Sequence[pd.DataFrame]) -> tuple[list[Positions], int]:
 
     Columns are paired by position. The bound is small enough to be the length of an array.
     """
+    if len(tables) < 2 or not (shared := _shared_start(tables[0], tables[1])):
+        return _number_rows(tables)
+    (first, rest, *others), bound = _number_rows([tables[0], tables[1].iloc[shared:], *tables[2:]])
+    return [first, np.concatenate([first[:shared], rest]), *others], bound
+
+
+def _shared_start(one: pd.DataFrame, other: pd.DataFrame) -> int:
+    """The shorter table's length, if it is long and the other starts with it, as two exports often do; else 0."""
+    length = min(len(one), len(other))
+    checks = (same(one.iloc[:end, at], other.iloc[:end, at]) for end in (_SAMPLE, length) for at in range(one.shape[1]))
+    return length if length >= _LONG and all(equal.all() for equal in checks) else 0
+
+
+def _number_rows(tables: Sequence[pd.DataFrame]) -> tuple[list[Positions], int]:
     lengths = [len(table) for table in tables]
     total = sum(lengths)
     codes, bound = np.zeros(total, np.intp), 1

@@ -153,7 +153,9 @@ def _text_cells(texts: pa.Array) -> Words:
         return np.asarray(distinct.take(encoded.indices.to_numpy(), axis=0))
     # The Arrow format lays out the view of a short text just as its cell is.
     views = (pc.if_else(is_long, b"", texts) if is_long.true_count else texts).cast(pa.binary_view())
-    whole = np.frombuffer(views.buffers()[1], "V16", len(views), 16 * views.offset).copy()
+    whole = np.frombuffer(views.buffers()[1], "V16", len(views), 16 * views.offset)
+    if is_long.true_count or texts.null_count:
+        whole = whole.copy()
     if is_long.true_count:
         whole[pc.indices_nonzero(is_long).to_numpy()] = _text_cells(texts.filter(is_long)).view("V16").ravel()
     if texts.null_count:
