@@ -1,48 +1,112 @@
 """Build, draw, run and inspect data flows in Jupyter."""
 
-import importlib
-from typing import Any
+from nbflow.api.flow import Flow
+from nbflow.api.run import Run
+from nbflow.api.workspace import Workspace
+from nbflow.connections.base import Connection, action
+from nbflow.connections.database import Database
+from nbflow.connections.http import Http
+from nbflow.connections.imis import Imis
+from nbflow.connections.smtp import Smtp
+from nbflow.connections.storage import Storage
+from nbflow.engine.events import Listener
+from nbflow.errors import (
+    ActionError,
+    DataError,
+    ExpressionError,
+    FlowError,
+    FlowFailed,
+    NbflowError,
+    NotebookError,
+    Raised,
+    StepError,
+    WorkspaceError,
+)
+from nbflow.language.secrets import secret
+from nbflow.language.templates import literal
+from nbflow.model import settings
+from nbflow.model.options import Edge, Parameter, Result, Retry
+from nbflow.model.step import Step
+from nbflow.steps.actions import Action, Command
+from nbflow.steps.basics import Log, SetVariables, Wait
+from nbflow.steps.blocks import DataFlow, If, Parallel, TryCatch
+from nbflow.steps.database import Load, Query
+from nbflow.steps.files import Read, ToCsv, Upload, Write
+from nbflow.steps.gates import FlowControl, Gate, Raise, Stop
+from nbflow.steps.http import FetchIqa, HttpRequest
+from nbflow.steps.integration import ExecuteIntegration
+from nbflow.steps.joins import Lookup, Sql
+from nbflow.steps.loops import ForEach, While
+from nbflow.steps.mail import Email
+from nbflow.steps.python import Python
+from nbflow.steps.rows import Check, Filter, RowCount, Select, Split
+from nbflow.steps.state import DeltaHash, Manage
+from nbflow.views.palette import palette
 
-_HOMES = {
-    "errors": "NbflowError FlowError FlowFailed StepError WorkspaceError",
-    "language.secrets": "secret",
-    "language.templates": "literal",
-    "model.options": "Edge Retry Parameter Result",
-    "engine.events": "Listener",
-    "model.step": "Step",
-    "connections.base": "Connection action",
-    "connections.database": "Database",
-    "connections.storage": "Storage",
-    "connections.http": "Http",
-    "connections.smtp": "Smtp",
-    "connections.imis": "Imis",
-    "steps.blocks": "If Parallel TryCatch DataFlow",
-    "steps.gates": "Raise Stop Gate FlowControl",
-    "steps.loops": "ForEach While",
-    "steps.basics": "SetVariables Wait Log",
-    "steps.python": "Python",
-    "steps.integration": "ExecuteIntegration",
-    "steps.files": "Read Write ToCsv Upload",
-    "steps.rows": "Select Filter Split Check RowCount",
-    "steps.joins": "Lookup Sql",
-    "steps.state": "DeltaHash Manage",
-    "steps.database": "Query Load",
-    "steps.http": "HttpRequest FetchIqa",
-    "steps.mail": "Email",
-    "steps.actions": "Action Command",
-    "views.palette": "palette",
-    "api.flow": "Flow",
-    "api.run": "Run",
-    "api.workspace": "Workspace",
-}
-_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name == "settings":
-        return importlib.import_module("nbflow.model.settings")
-    if name not in _MODULES:
-        raise AttributeError(name)
-    importlib.import_module("nbflow.steps.python")
-    return getattr(importlib.import_module(f"nbflow.{_MODULES[name]}"), name)
+__all__ = [
+    "Action",
+    "ActionError",
+    "Check",
+    "Command",
+    "Connection",
+    "DataError",
+    "DataFlow",
+    "Database",
+    "DeltaHash",
+    "Edge",
+    "Email",
+    "ExecuteIntegration",
+    "ExpressionError",
+    "FetchIqa",
+    "Filter",
+    "Flow",
+    "FlowControl",
+    "FlowError",
+    "FlowFailed",
+    "ForEach",
+    "Gate",
+    "Http",
+    "HttpRequest",
+    "If",
+    "Imis",
+    "Listener",
+    "Load",
+    "Log",
+    "Lookup",
+    "Manage",
+    "NbflowError",
+    "NotebookError",
+    "Parallel",
+    "Parameter",
+    "Python",
+    "Query",
+    "Raise",
+    "Raised",
+    "Read",
+    "Result",
+    "Retry",
+    "RowCount",
+    "Run",
+    "Select",
+    "SetVariables",
+    "Smtp",
+    "Split",
+    "Sql",
+    "Step",
+    "StepError",
+    "Stop",
+    "Storage",
+    "ToCsv",
+    "TryCatch",
+    "Upload",
+    "Wait",
+    "While",
+    "Workspace",
+    "WorkspaceError",
+    "Write",
+    "action",
+    "literal",
+    "palette",
+    "secret",
+    "settings",
+]
