@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
 from urllib.parse import unquote
 
+from nbflow.connections.credentials import protect_written
 from nbflow.engine.capture import running
 from nbflow.errors import ActionError, FlowError
 from nbflow.language.secrets import MASK, Secret, mask, protect
@@ -51,6 +52,7 @@ class Connection:
         self._users, self._opening, self._turn = 0, threading.RLock(), threading.RLock()
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         for name, value in (*zip(names, args, strict=False), *kwargs.items()):
+            protect_written(value)
             if _is_private(name):
                 protect(value)
         return self

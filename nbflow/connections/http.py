@@ -16,7 +16,8 @@ from urllib.parse import urljoin
 from nbflow.connections import urls
 from nbflow.connections.base import Connection, action, check_timeout, failure, stop_if_cancelled
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
-from nbflow.connections.payloads import encode_body, encode_headers, protect_credential
+from nbflow.connections.credentials import protect_credential
+from nbflow.connections.payloads import encode_body, encode_headers
 from nbflow.connections.replies import Reply, StatusError, decompress, excerpt
 from nbflow.connections.waiting import pause, result_of
 from nbflow.errors import ActionError, FlowError, plural, require

@@ -10,18 +10,15 @@ from urllib.parse import urlencode
 
 import pandas as pd
 
+from nbflow.connections.credentials import protect_credential
 from nbflow.errors import DataError, ExpressionError
 from nbflow.language.filters import jsonable
 from nbflow.language.limits import budget
-from nbflow.language.secrets import Secret, protect
-from nbflow.language.templates import is_template
+from nbflow.language.secrets import Secret
 from nbflow.tables.writing import table_bytes
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_CREDENTIAL = re.compile(
-    r"(authorization|cookie|token|secret|password|signature|^sig|(api|access|subscription|functions)[-_]?key)$"
-)
 
 
 def plain(value: Any) -> Any:
@@ -85,17 +82,3 @@ def encode_headers(headers: Mapping[str, Any] | None) -> dict[str, str]:
             raise DataError(f"the header {name!r} holds a line break or control character. Send the text in the body.")
         encoded[name.lower()] = text
     return encoded
-
-
-def protect_credential(name: object, value: object) -> None:
-    """Mask the value of a header or query parameter whose name says that it is a credential."""
-    if isinstance(value, str) and _CREDENTIAL.search(str(name).lower()):
-        protect(value.split(" ", 1)[-1] if str(name).lower().endswith("authorization") else value)
-
-
-def protect_written(fields: object) -> None:
-    """Mask the credentials that are written out in a dict of settings, at any depth."""
-    for name, value in fields.items() if isinstance(fields, dict) else ():
-        protect_written(value)
-        if not is_template(value):
-            protect_credential(name, value)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urlsplit
 
+from nbflow.connections.credentials import protect_login
 from nbflow.connections.payloads import form_pairs
 from nbflow.errors import DataError
 from nbflow.language.secrets import MASK, mask, protect
@@ -79,9 +80,7 @@ def with_params(url: str, params: Mapping[str, Any] | None) -> str:
 
 def protect_url(url: str) -> None:
     """Mask a URL's password and, if the whole URL is a secret, the pieces that a server might quote back."""
-    if login := re.match(r"[^/]*//[^/:]*:([^/]*)@", url):
-        protect(login[1])
-        protect(unquote(login[1]))
+    protect_login(url)
     if mask(url) == MASK:
         address, _, query = url.strip().partition("?")
         path = "".join(address.split("/", 3)[3:])

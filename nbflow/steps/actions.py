@@ -13,9 +13,9 @@ from traitlets import Bool
 
 from nbflow.connections import urls
 from nbflow.connections.base import Connection
+from nbflow.connections.credentials import protect_arguments, protect_written
 from nbflow.connections.database import Database
 from nbflow.connections.http import READS, Http
-from nbflow.connections.payloads import protect_written
 from nbflow.connections.programs import run_program
 from nbflow.connections.smtp import Smtp
 from nbflow.connections.storage import Storage
@@ -198,6 +198,7 @@ class Command(Step):
         writes: bool = True,
         **common: Unpack[Common],
     ) -> None:
+        protect_arguments(argv)
         protect_written(env)
         super().__init__(argv, into, cwd, env, stdin, encoding, writes, **common)
 

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
-from urllib.parse import parse_qsl
 
 import pandas as pd
 from traitlets import Bool
 
 from nbflow.connections import urls
+from nbflow.connections.credentials import protect_written
 from nbflow.connections.http import FAILING, MAX_RETRY_AFTER, READS, Http, Request
 from nbflow.connections.imis import Imis, Reading
-from nbflow.connections.payloads import protect_written
 from nbflow.connections.replies import Reply, StatusError
 from nbflow.engine.context import StepContext
 from nbflow.errors import ActionError, DataError, ExpressionError, FlowError, plural
@@ -136,11 +135,7 @@ class HttpRequest(Step):
         follow_redirects: bool = True,
         **common: Unpack[Common],
     ) -> None:
-        if isinstance(url, str):
-            urls.protect_url(url)
-            protect_written(dict(parse_qsl(url.partition("?")[2])))
-        for fields in (json, body, params, headers):
-            protect_written(fields)
+        protect_written([url, json, body, params, headers])
         super().__init__(
             url, method, json, body, params, headers, connection, into, fail_on, writes,
             rows, next_page, max_pages, table, batch_size, errors_into, follow_redirects, **common,

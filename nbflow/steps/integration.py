@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from traitlets import Bool
 
+from nbflow.connections.credentials import protect_written
 from nbflow.engine.blocks import BlockContext
 from nbflow.engine.context import StepContext
 from nbflow.engine.pipeline import NeedsWithheld, Withheld
@@ -108,6 +109,7 @@ class ExecuteIntegration(Step):
         local: bool = False,
         **common: Unpack[Common],
     ) -> None:
+        protect_written(parameters)
         super().__init__(
             target=target, parameters=parameters, inputs=inputs, outputs=outputs, writes=writes, local=local, **common
         )

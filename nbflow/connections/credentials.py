@@ -1,0 +1,60 @@
+"""Finding the credentials that are written out in settings, so that they are masked as secrets are."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+from urllib.parse import parse_qsl, unquote
+
+from nbflow.language.secrets import protect
+from nbflow.language.templates import is_template
+
+_CREDENTIAL = re.compile(
+    r"(authorization|cookie|token|secret|password|signature|^sig|(api|access|subscription|functions)[-_]?key)$"
+)
+# These only mark a place in a list. Each page brings a new one, and every masked text slows all masking.
+_BOOKMARK = re.compile(r"(page|paging|pagination|next|continuation|skip|delta|sync)[-_]?token$")
+_LOGIN = re.compile(r"[^/]*//[^/:]*:([^/]*)@")
+_URL = re.compile(r"\S*://")
+
+
+def protect_credential(name: object, value: object) -> None:
+    """Mask the value of a header, parameter or option whose name says that it is a credential."""
+    word = str(name).lower()
+    if isinstance(value, str) and _CREDENTIAL.search(word) and not _BOOKMARK.search(word):
+        protect(value.split(" ", 1)[-1] if word.endswith("authorization") else value)
+
+
+def protect_login(url: str) -> None:
+    """Mask the password in a URL."""
+    if (login := _LOGIN.match(url)) and not is_template(login[1]):
+        protect(login[1])
+        protect(unquote(login[1]))
+
+
+def protect_written(setting: object) -> None:
+    """Mask the credentials in a setting, at any depth: those under a telling name, and those in a URL."""
+    if isinstance(setting, dict):
+        for name, value in setting.items():
+            protect_written(value)
+            if not is_template(value):
+                protect_credential(name, value)
+    elif isinstance(setting, list | tuple):
+        for item in setting:
+            protect_written(item)
+    elif isinstance(setting, str) and _URL.match(setting):
+        protect_login(setting)
+        protect_written(dict(parse_qsl(setting.partition("?")[2])))
+
+
+def protect_arguments(argv: object) -> None:
+    """Mask the credentials on a command line: in URLs, in ``--password=value`` and in ``--password value``."""
+    protect_written(argv)
+    for argument, following in pairwise([*argv, None] if isinstance(argv, list | tuple) else ()):
+        if isinstance(argument, str) and argument.startswith("-"):
+            name, joined, value = argument.partition("=")
+            if joined:
+                protect_written({name: value})
+            # psql's --no-password takes no value.
+            elif not name.startswith("--no-") and isinstance(following, str) and not following.startswith("-"):
+                protect_written({name: following})
