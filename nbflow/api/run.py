@@ -81,7 +81,7 @@ class Run(RunRecord):
 
             nf.Flow("f", nf.Log("hello")).run().to_html("report.html")
         """
-        from nbflow.views.report import write_report
+        from nbflow.views.html.report import write_report
 
         write_report(self, Path(path))
         return Path(path)

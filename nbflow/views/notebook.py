@@ -14,10 +14,10 @@ from nbflow.engine.events import Listener
 from nbflow.engine.run import RunRecord
 from nbflow.language.secrets import mask
 from nbflow.model.outline import Outline
-from nbflow.views.picture import picture_html
+from nbflow.views.graph.picture import picture_html
 
 if TYPE_CHECKING:
-    from nbflow.views.live import FlowView
+    from nbflow.views.live.view import FlowView
 
 MOST_VIEWS = 20
 """Each live view holds a run's tables. Past this many, the oldest turns into its picture."""
@@ -102,14 +102,14 @@ def _show_picture(run: RunRecord) -> Any:
 
 
 def _report(run: RunRecord) -> dict[str, str]:
-    from nbflow.views.report import brief_html
+    from nbflow.views.html.report import brief_html
 
     return {"text/html": picture_html(run.outline, run) + brief_html(run), "text/plain": mask(repr(run))}
 
 
 def _show_view(outline: Outline, run: RunRecord | None, flow: Any) -> FlowView:
     """Show a live view and, hidden for as long as that lives, a picture: Jupyter saves no widget with the notebook."""
-    from nbflow.views.live import FlowView
+    from nbflow.views.live.view import FlowView
 
     visit = _Visit.now()
     stale = [view for view, when in list(_views.items()) if visit.cell and when.cell == visit.cell and when != visit]

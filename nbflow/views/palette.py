@@ -12,10 +12,10 @@ from typing import Any
 import nbflow.steps
 from nbflow.model.settings import Setting
 from nbflow.model.step import COMMON, Step, settings_of
-from nbflow.views.drawing import emblem
-from nbflow.views.facts import listing, step_classes
-from nbflow.views.markup import action, button, note, snippet, style, text
-from nbflow.views.values_html import spelt
+from nbflow.views.graph.drawing import emblem
+from nbflow.views.html.facts import listing, step_classes
+from nbflow.views.html.markup import action, button, note, snippet, style, text
+from nbflow.views.html.values import spelt
 
 _CONTROL = ("block", "loop", "gate")
 _FAMILIES = (*_CONTROL, "code", "call", "variable", "table", "file", "database", "network")

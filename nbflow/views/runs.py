@@ -9,13 +9,13 @@ import pandas as pd
 from nbflow.errors import plural
 from nbflow.language.secrets import mask
 from nbflow.views.display import mode
+from nbflow.views.html.markup import action, badge, button, note, select, snippet, style, text
+from nbflow.views.html.sheets import literal
+from nbflow.views.html.timeline import mark_html
 from nbflow.views.lettering import duration
-from nbflow.views.markup import action, badge, button, note, select, snippet, style, text
-from nbflow.views.sheets import literal
-from nbflow.views.timeline import mark_html
 
 if TYPE_CHECKING:
-    from nbflow.views.live import FlowView
+    from nbflow.views.live.view import FlowView
 
 PAGE_RUNS = 10
 _PLAIN_RUNS = 20
@@ -92,7 +92,7 @@ class RunBrowser:
         self._turn(0)
 
     def _open(self, position: int) -> None:
-        from nbflow.views.live import FlowView
+        from nbflow.views.live.view import FlowView
 
         run = self._workspace.run(self._runs["id"].iloc[position])
         self._shut()

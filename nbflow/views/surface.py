@@ -13,7 +13,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from nbflow.errors import NbflowError
-from nbflow.views.markup import note
+from nbflow.views.html.markup import note
 
 Handler = Callable[..., object]
 

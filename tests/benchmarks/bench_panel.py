@@ -20,7 +20,7 @@ def sent(widget):
 
 
 def click(bench):
-    from nbflow.views.panel import StepPanel
+    from nbflow.views.panel.view import StepPanel
 
     # Joined from pieces, as a table that was read from a file is: its text columns are then in chunks.
     large = pd.concat([orders(bench.size(500_000))] * 10, ignore_index=True)

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import nbflow as nf
-from nbflow.views.live import FlowView
-from nbflow.views.picture import picture_svg
-from nbflow.views.report import brief_html
+from nbflow.views.graph.picture import picture_svg
+from nbflow.views.html.report import brief_html
+from nbflow.views.live.view import FlowView
 from tests.support.command import nbflow
 from tests.support.surfaces import Panel
 

@@ -7,7 +7,7 @@ import pandas as pd
 from bs4 import BeautifulSoup
 
 import nbflow as nf
-from nbflow.views.panel import StepPanel
+from nbflow.views.panel.view import StepPanel
 
 MARKUP = "<img src=x onerror=alert(1)>\"'&"
 _clock = itertools.count()

@@ -1,0 +1,225 @@
+"""How each figure and wire looks at this moment, read from the run's records."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nbflow.engine.record import StepRecord
+from nbflow.engine.run import RunRecord, rows_written
+from nbflow.errors import plural
+from nbflow.model.outline import StepOutline
+from nbflow.views.graph.figures import Figure, Wire
+from nbflow.views.graph.folding import Group, within
+from nbflow.views.graph.layout import Layout
+from nbflow.views.lettering import duration
+
+START, STOP = ("start",), ("stop",)
+"""Stand for the two nodes that are not steps, whatever the steps are called."""
+Subject = str | tuple[str]
+
+_PROGRESS_STEPS = 20
+_GRAVITY = ("failed", "running", "cancelled", "pending", "succeeded", "skipped")
+
+
+@dataclass
+class Marks:
+    """What the user has put on the graph."""
+
+    selected: Subject | None = None
+    breakpoints: frozenset[str] = frozenset()
+    trace: Mapping[Subject, str] = field(default_factory=dict)
+
+
+class Look(NamedTuple):
+    """``status`` is empty when there is no run."""
+
+    status: str = ""
+    caption: str = ""
+    progress: float | None = None
+    selected: bool = False
+    breakpoint: bool = False
+    trace: str = ""
+
+
+class WireLook(NamedTuple):
+    """``state`` is ``idle``, ``taken`` or ``untaken``."""
+
+    state: str = "idle"
+    count: str = ""
+
+
+def subject_of(figure: Figure) -> Subject | None:
+    """What a click on the figure selects."""
+    if figure.role in ("start", "stop"):
+        return (figure.role,)
+    return None if figure.step is None or isinstance(figure.step, Group) else figure.step.name
+
+
+class Looks:
+    """Reads a run for one layout. Steps that are out of sight show through the node that holds them."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._places: dict[Subject | None, Figure] = {}
+        drawn = [figure for figure in layout.figures if figure.role in ("start", "stop", "step", "header")]
+        held = [(figure, [step.name for step in within(figure.step)] if figure.step else []) for figure in drawn]
+        # The figure that holds the fewest steps is the innermost, and has the last word.
+        for figure, names in sorted(held, key=lambda pair: -len(pair[1])):
+            self._places |= dict.fromkeys(names if figure.step else [(figure.role,)], figure)
+
+    def read(self, run: RunRecord | None, marks: Marks) -> tuple[dict[Figure, Look], dict[Wire, WireLook]]:
+        reading = _Reading(run) if run is not None else None
+        places = self._places
+        stops = {places.get(name) for name in marks.breakpoints}
+        waiting = {places.get(name) for name in _paused_before(run)}
+        traced = {places.get(name): event for name, event in marks.trace.items()}
+        looks = {}
+        for figure in self._layout.figures:
+            look = reading.figure(figure) if reading else Look()
+            if figure in waiting:
+                look = Look("paused", "paused inside" if look.status == "running" else "next")
+            selected = figure is places.get(marks.selected)
+            looks[figure] = look._replace(selected=selected, breakpoint=figure in stops, trace=traced.get(figure, ""))
+        wires, counted = {}, set()
+        for wire in self._layout.wires:
+            state, count = reading.wire(wire) if reading else "idle", ""
+            if (
+                reading
+                and state == "taken"
+                and wire.before
+                and wire.source.role == "step"
+                and wire.source not in counted
+            ):
+                counted.add(wire.source)
+                count = reading.count(wire.before)
+            wires[wire] = WireLook(state, count)
+        return looks, wires
+
+
+def _paused_before(run: RunRecord | None) -> list[str]:
+    """The steps of this run at which it waits: the next ones, or those that call the flow in which it waits."""
+    if run is None or run.ended:
+        return []
+    outermost = run
+    while outermost.parent is not None:
+        outermost = outermost.parent
+    names = outermost.paused_before
+    if not names:
+        return []
+    calling = [record.name for record in run.steps.walk() if record.child and _paused_before(record.child)]
+    return calling + [name for name in names if name in run and run[name].status == "pending"]
+
+
+class _Reading:
+    def __init__(self, run: RunRecord) -> None:
+        self._run = run
+        self._records: dict[int, StepRecord] = {}
+
+    def figure(self, figure: Figure) -> Look:
+        run = self._run
+        if figure.role == "start":
+            return Look("succeeded")
+        if figure.role == "stop":
+            return Look(run.status if run.ended else "pending")
+        if figure.step is None or figure.role not in ("step", "header", "dot"):
+            return Look()
+        record = self._record(figure.step)
+        if figure.role == "dot":
+            return Look(record.status)
+        done, total = record.progress or (0, None)
+        share = min(max(done / total, 0), 1) if total and record.status == "running" else None
+        progress = None if share is None else share * _PROGRESS_STEPS // 1 / _PROGRESS_STEPS
+        return Look(record.status, self._caption(record), progress)
+
+    def wire(self, wire: Wire) -> str:
+        before, after = (self._record(step) if step else None for step in (wire.before, wire.after))
+        if before and after:
+            if wire.index < len(after.edges) and after.edges[wire.index]:
+                return "taken" if after.edges[wire.index] in ("taken", "excused", "broken") else "untaken"
+            left = self._left(before)
+            if left != "taken" or (_is_certain(wire) and after.status != "skipped"):
+                return left
+            return "idle" if after.edges else _entered(after)
+        if after:
+            return "taken" if after.name in self._run.paused_before and after.status == "pending" else _entered(after)
+        return self._left(before) if before else self._passed(wire)
+
+    def count(self, step: StepOutline) -> str:
+        record = self._record(step)
+        rows = rows_written(record)
+        if rows is None and step.kind == "DataFlow":
+            inner = (rows_written(self._record(each)) for each in reversed(step.branches[0].steps))
+            rows = next((each for each in inner if each is not None), None)
+        if rows is None or record.status != "succeeded":
+            return ""
+        return plural(rows, "row") if rows < 1_000_000 else f"{rows:,}"
+
+    def _record(self, step: StepOutline) -> StepRecord:
+        if id(step) not in self._records:
+            self._records[id(step)] = self._summed(step) if isinstance(step, Group) else self._run[step.name]
+        return self._records[id(step)]
+
+    def _summed(self, group: Group) -> StepRecord:
+        members = [self._run[step.name] for branch in group.branches for step in branch.steps]
+        found = {member.status for member in members} or {"skipped"}
+        status = "running" if {"pending", "succeeded"} <= found else min(found, key=_GRAVITY.index)
+        record = StepRecord(group, "failed" if "failed" in found else status, skip="edges")
+        record.seconds = sum(member.seconds for member in members)
+        record.progress = (sum(member.status not in ("pending", "running") for member in members), len(members))
+        return record
+
+    def _caption(self, record: StepRecord) -> str:
+        if record.status == "running":
+            if record.progress:
+                done, total = record.progress
+                return f"{done:,.0f} / {total:,.0f}" if total else f"{done:,.0f} done"
+            if record.attempts > 1:
+                return f"attempt {record.attempts}"
+            elapsed = time.time() - (record.started or time.time())
+            return duration(elapsed // 1) if elapsed >= 1 else ""
+        if record.status in ("pending", "skipped"):
+            return "dry run" if record.skip == "dry run" else ""
+        if record.reused:
+            return "reused"
+        times = len(record.iterations) if record.outline.repeats else 0
+        return f"{times:,} in {duration(record.seconds)}" if times else duration(record.seconds)
+
+    def _left(self, record: StepRecord) -> str:
+        """Whether the run went on from a step."""
+        if record.status in ("pending", "running"):
+            return "idle"
+        stopper = self._run.stopped_by
+        if (record.effects and record.effects.signal) or (
+            stopper and any(step.name == stopper for step in within(record.outline))
+        ):
+            return "taken" if record.outline.kind == "Stop" else "untaken"
+        excused = record.status == "failed" and record.outline.on_error == "continue"
+        return (
+            "taken" if record.status == "succeeded" or excused or record.skip in ("disabled", "dry run") else "untaken"
+        )
+
+    def _passed(self, wire: Wire) -> str:
+        """Whether the run went through an empty list."""
+        if wire.owner is None:
+            return "taken"
+        state = self._left(self._record(wire.owner))
+        others = [self._record(step) for branch in wire.owner.branches for step in branch.steps]
+        if state != "taken" or wire.owner.kind == "Parallel":
+            return state
+        if wire.branch.label == "Catch":
+            return "taken" if any(each.status == "failed" for each in others) else "untaken"
+        return "untaken" if any(_entered(each) == "taken" for each in others) else "taken"
+
+
+def _entered(record: StepRecord) -> str:
+    if record.status == "pending":
+        return "idle"
+    return "untaken" if record.status == "skipped" and record.skip in ("edges", "cut") else "taken"
+
+
+def _is_certain(wire: Wire) -> bool:
+    """Whether the edge is taken whenever its source goes on. Its target's record says so only once that starts."""
+    return bool(wire.before and wire.after and wire.before.fork == "all" and not wire.after.edges[wire.index].when)

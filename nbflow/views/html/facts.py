@@ -1,0 +1,158 @@
+"""The facts about a step or a run as HTML, for the panel and the report alike."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from nbflow.engine.failures import Error
+from nbflow.engine.record import StepRecord
+from nbflow.engine.run import RunRecord
+from nbflow.errors import plural
+from nbflow.language.secrets import mask
+from nbflow.model.outline import StepOutline
+from nbflow.model.step import Step, Steps, settings_of
+from nbflow.views.html.markup import note, text
+from nbflow.views.html.values import kind_of, spelt
+from nbflow.views.lettering import duration
+
+LONGEST_LOG = 20_000
+_MOST_LISTED = 20
+_MOST_VARIABLES = 200
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def step_facts(record: StepRecord) -> list[str]:
+    """When it ran, for how long and how often."""
+    facts = []
+    if record.started is not None and record.status not in ("skipped", "pending"):
+        facts.append(f"{datetime.fromtimestamp(record.started):%H:%M:%S}")
+        if record.status != "running" and not record.reused:
+            facts.append(duration(record.seconds))
+    if record.attempts > 1:
+        facts.append(plural(record.attempts, "attempt"))
+    if record.iterations:
+        facts.append(plural(len(record.iterations), "iteration"))
+    if record.status == "running" and record.progress:
+        done, total = record.progress
+        facts.append(f"{done:,g} of {total:,g} done" if total else f"{done:,g} done")
+    return [*facts, "reused from an earlier run"] if record.reused else facts
+
+
+def run_facts(run: RunRecord) -> list[str]:
+    """Which run it is, and what came of it."""
+    facts = [run.id, f"{run.started:%Y-%m-%d %H:%M:%S}"]
+    if run.ended:
+        facts.append(duration(run.seconds))
+    if any(run.result):
+        facts += [f"{plural(run.result.success_rows, 'row')} sent", f"{run.result.error_rows:,} rejected"]
+    notable = {
+        "dry run": run.dry_run,
+        f"resumed from {run.resumed_from}": run.resumed_from,
+        f"stopped by {run.stopped_by!r}": run.stopped_by,
+    }
+    return facts + [fact for fact, holds in notable.items() if holds]
+
+
+def facts_html(facts: Iterable[str]) -> str:
+    return f'<span class="nbf-dim">{" · ".join(map(text, facts))}</span>'
+
+
+def error_html(error: Error, *, named: bool = False) -> str:
+    """An error, with the user's own traceback."""
+    where = f"<b>{text(error.step)}</b> " if named else ""
+    handled = ' <span class="nbf-tag nbf-is-warning">handled</span>' * error.handled
+    lines = f"<pre>{ending(error.traceback, 8000)}</pre>" if error.traceback else ""
+    return f'<div class="nbf-note nbf-error nbf-is-failed">{where}{text(error.cause, 3000)}{handled}{lines}</div>'
+
+
+def step_remarks(record: StepRecord) -> str:
+    """Its message, its error and its warnings."""
+    is_news = record.message and (record.error is None or record.message != record.error.cause)
+    markup = f'<p class="nbf-message">{text(record.message, 2000)}</p>' if is_news else ""
+    if record.error is not None:
+        markup += error_html(record.error, named=record.error.step != record.name)
+    return markup + _warnings(record.effects.warnings if record.effects else [])
+
+
+def notes_html(step: StepOutline) -> str:
+    return f'<p class="nbf-notes">{text(step.notes, 2000)}</p>' if step.notes else ""
+
+
+def run_remarks(run: RunRecord) -> str:
+    """Its errors and its warnings."""
+    errors = run.errors or ([run.error] if run.error else [])
+    markup = "".join(error_html(error, named=True) for error in errors[:5])
+    if len(errors) > 5:
+        markup += note(f"There are {len(errors) - 5:,} more in run.errors.", "failed")
+    return markup + _warnings(run.warnings)
+
+
+def settings_html(step: StepOutline, *, defaults: bool = True) -> str:
+    """The settings that were given and, if this process knows the step's class, its other ones and their help."""
+    kind = next((each for each in reversed(step_classes()) if each.__name__ == step.kind), None)
+    traits = settings_of(kind) if kind else {}
+    given = dict(step.settings)
+    if step.edges:
+        given["after"] = ", ".join(e.source + (f" when {e.when}" if e.when else "") for e in step.edges[:_MOST_LISTED])
+    rows = [
+        (text(name), f"<code>{text(value, 2000)}</code>", text(traits[name].help if name in traits else ""))
+        for name, value in given.items()
+    ]
+    markup = listing(rows) if rows else note("Every setting has its default.")
+    others = [
+        (text(name), f"<code>{text(spelt(trait.default_value, 60))}</code>", text(trait.help))
+        for name, trait in traits.items()
+        if name not in given and name not in ("name", "notes") and not isinstance(trait, Steps)
+    ]
+    if defaults and others:
+        markup += (
+            f"<details><summary>{plural(len(others), 'setting')} left as default</summary>{listing(others)}</details>"
+        )
+    return markup
+
+
+def variables_html(variables: Mapping[str, Any], assigned: Iterable[str] = ()) -> str:
+    """Each variable on a line. Those in ``assigned`` come first, marked."""
+    if not variables:
+        return note("There are none.")
+    marked = {name: '<span class="nbf-tag nbf-is-warning">set here</span>' for name in assigned if name in variables}
+    rows = [
+        (text(name, 60) + marked.get(name, ""), f"<code>{text(spelt(value, 200))}</code>", text(kind_of(value)))
+        for name in islice({**marked, **variables}, _MOST_VARIABLES)
+        for value in [variables[name]]
+    ]
+    rest = len(variables) - len(rows)
+    return listing(rows) + (note(f"There are {rest:,} more.") if rest else "")
+
+
+def log_html(log: str, longest: int = LONGEST_LOG) -> str:
+    return f'<pre class="nbf-text">{ending(log, longest)}</pre>' if log else note("It printed and logged nothing.")
+
+
+def step_classes() -> list[type[Step]]:
+    """Every kind of step that has been defined, each after its base."""
+    found = list(Step.__subclasses__())
+    for kind in found:
+        found += kind.__subclasses__()
+    return list(dict.fromkeys(found))
+
+
+def ending(whole: str, longest: int) -> str:
+    """The end of a log or a traceback, where the cause is."""
+    whole = _COLOUR.sub("", mask(whole))
+    cut = f"<i>{len(whole) - longest:,} earlier characters are left out.</i>\n" if len(whole) > longest else ""
+    return cut + text(mask(whole)[-longest:].rstrip(), longest)
+
+
+def _warnings(warnings: Sequence[str]) -> str:
+    rest = [f"There are {len(warnings) - _MOST_LISTED:,} more warnings."] * (len(warnings) > _MOST_LISTED)
+    return "".join(note(warning, "warning") for warning in [*warnings[:_MOST_LISTED], *rest])
+
+
+def listing(rows: Iterable[tuple[str, str, str]]) -> str:
+    body = "".join(f"<tr><th>{name}</th><td>{value}</td><td>{more}</td></tr>" for name, value, more in rows)
+    return f'<table class="nbf-listing">{body}</table>'

@@ -1,0 +1,196 @@
+"""A table as someone looks at it: searched, sorted and turned to a page. The table itself is never changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nbflow.language.values import cells
+from nbflow.tables.equality import Mask, Positions
+from nbflow.tables.frames import as_table
+from nbflow.views.html.profiles import COUNTED_ROWS, Profile, profile, sample
+
+PAGE_SIZES = (10, 25, 100)
+PAGE_COLUMNS = 24
+_NUMBER = re.compile(r"[\d.e+-]*|-?[inf]+", re.IGNORECASE)
+_TIME = re.compile(r"[\d:. +-]*")
+_KEY_CANDIDATES = 24
+
+
+class Sheet:
+    """``total`` is the table's true number of rows, where ``frame`` holds only the first of them."""
+
+    def __init__(self, frame: pd.DataFrame, total: int | None = None) -> None:
+        self.frame = frame
+        self.total = len(frame) if total is None else total
+        self.wanted = ""
+        self.order: tuple[int, bool] | None = None
+        """The position of the column that it is sorted by, and whether upward."""
+        self.start = 0
+        self.size = PAGE_SIZES[0]
+        self.first_column = 0
+        self.sampled = len(frame) > COUNTED_ROWS
+        self._found: Mask | None = None
+        self._sorted: Positions | None = None
+        self._positions: Positions | None = None
+        self._profiles: dict[int, list[Profile]] = {}
+
+    def __len__(self) -> int:
+        """The number of rows that the search leaves."""
+        return len(self.frame if self._positions is None else self._positions)
+
+    @property
+    def columns(self) -> range:
+        """The positions of the columns on the page."""
+        return range(self.first_column, min(self.first_column + PAGE_COLUMNS, self.frame.shape[1]))
+
+    def page(self) -> tuple[list[int], pd.DataFrame]:
+        """The positions of the rows on the page, and their cells."""
+        rows = slice(self.start, self.start + self.size)
+        if self._positions is None:
+            return list(range(len(self.frame))[rows]), self._window().iloc[rows]
+        return self._positions[rows].tolist(), self._window().iloc[self._positions[rows]]
+
+    def rows(self) -> pd.DataFrame:
+        """All the rows that the search leaves, in their order."""
+        return self.frame if self._positions is None else self.frame.iloc[self._positions]
+
+    def cell(self, row: int, column: int) -> tuple[Hashable, Any]:
+        """The name of a cell's column, and its value."""
+        return self.frame.columns[column], cells(self.frame.iloc[row : row + 1, column])[0]
+
+    def profiles(self) -> list[Profile]:
+        """Those of the columns on the page, over the whole table or its sample."""
+        if self.first_column not in self._profiles:
+            rows = sample(self._window()) if self.sampled else self._window()
+            self._profiles[self.first_column] = [profile(column) for _, column in rows.items()]
+        return self._profiles[self.first_column]
+
+    def count_all(self) -> None:
+        self.sampled, self._profiles = False, {}
+
+    def turn(self, start: int) -> None:
+        """Go to the page that holds the row at this place."""
+        self.start = max(0, min(start, len(self) - 1)) // self.size * self.size
+
+    def resize(self, size: int) -> None:
+        self.size = size
+        self.turn(self.start)
+
+    def sort(self, column: int) -> None:
+        """Sort upward by a column; if that is the order now, downward; and after that not at all."""
+        order = None if self.order == (column, False) else (column, self.order != (column, True))
+        self._sorted = None if order is None else _ranking(self.frame.iloc[:, column], order[1])
+        self.order = order
+        self._arrange()
+
+    def search(self, wanted: str) -> None:
+        """Keep the rows in which some value contains this text, in any case."""
+        found = None
+        if wanted:
+            found = np.zeros(len(self.frame), bool)
+            for _, column in self.frame.items():
+                found |= contains(column, wanted)
+        self.wanted, self._found = wanted, found
+        self._arrange()
+
+    def code(self, table: str) -> str:
+        """The Python that gives ``rows()``, from the Python that gives the table."""
+        if self.wanted:
+            test = f"c.astype(str).str.contains({literal(self.wanted)}, case=False, regex=False)"
+            table += f".loc[lambda t: t.apply(lambda c: {test}).any(axis=1)]"
+        if self.order is None:
+            return table
+        place, upward = self.order
+        how = f'{"" if upward else "ascending=False, "}kind="stable"'
+        column = self.frame.iloc[:, place]
+        if not _is_sortable(column):
+            how += ", key=lambda c: c.astype(str)"
+        if self.frame.columns.is_unique and column.name not in self.frame.index.names:
+            return f"{table}.sort_values({literal(column.name)}, {how})"
+        return f"{table}.iloc[lambda t: t.iloc[:, {place}].reset_index(drop=True).sort_values({how}).index]"
+
+    def _window(self) -> pd.DataFrame:
+        return self.frame.iloc[:, self.columns.start : self.columns.stop]
+
+    def _arrange(self) -> None:
+        self.start = 0
+        if self._sorted is None:
+            self._positions = None if self._found is None else np.flatnonzero(self._found)
+        else:
+            self._positions = self._sorted if self._found is None else self._sorted[self._found[self._sorted]]
+
+
+def tabulate(value: Any, code: str = "") -> tuple[pd.DataFrame | None, str]:
+    """The table that shows a value best, if any does, and the Python that gives it."""
+    if isinstance(value, pd.Series):
+        return value.to_frame(), f"{code}.to_frame()"
+    if isinstance(value, list) and 0 < len(value) <= COUNTED_ROWS and all(isinstance(v, Mapping) for v in value):
+        return as_table(value, ""), f"pd.DataFrame({code})"
+    return value if isinstance(value, pd.DataFrame) else None, code
+
+
+def contains(column: pd.Series[Any], wanted: str) -> Mask:
+    """Which values, as text, contain ``wanted``. Spelling out numbers is slow, so it is spared if hopeless."""
+    spelling = {"i": _NUMBER, "u": _NUMBER, "f": _NUMBER, "M": _TIME}.get(column.dtype.kind)
+    if spelling is not None and not spelling.fullmatch(wanted):
+        return np.zeros(len(column), bool)
+    if column.dtype.kind in "iu" and isinstance(column.dtype, np.dtype):
+        return _has(pd.Series(pa.array(column.to_numpy()).cast(pa.large_string()), dtype="str"), wanted)
+    if spelling is None:
+        return _has(_spelt(column), wanted)
+    # Each different value is spelt once. A missing one has the code -1, which picks the False at the end.
+    codes, values = pd.factorize(column)
+    return np.append(_has(_spelt(pd.Series(values)), wanted), False)[codes]
+
+
+def key_columns(*tables: pd.DataFrame) -> list[int]:
+    """The first table's columns that could tell rows apart, by a sample: in each table, all present and different."""
+    first, found = tables[0], []
+    samples = [sample(table) for table in tables]
+    for place, name in enumerate(first.columns[:_KEY_CANDIDATES]):
+        if all(list(table.columns).count(name) == 1 and _is_key(table[name]) for table in samples):
+            found.append(place)
+    return found
+
+
+def literal(value: Any) -> str:
+    """A name or a value as Python source."""
+    if isinstance(value, str) and '"' not in value and "'" not in value:
+        return f'"{repr(str(value))[1:-1]}"'
+    if isinstance(value, pd.Timestamp):
+        return f'pd.Timestamp("{value}")'
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def _has(texts: pd.Series[Any], wanted: str) -> Mask:
+    return texts.str.contains(wanted, case=False, regex=False, na=False).to_numpy(bool)
+
+
+def _is_key(column: pd.Series[Any]) -> bool:
+    # Amounts and times are often all different, and yet identify nothing.
+    plausible = column.dtype.kind in "iu" or pd.api.types.is_string_dtype(column)
+    return plausible and not column.hasnans and column.is_unique
+
+
+def _spelt(column: pd.Series[Any]) -> pd.Series[Any]:
+    try:
+        return column.astype(str)
+    except (UnicodeError, NotImplementedError):  # Bytes that are not text, broken text, or Arrow's nested types.
+        return pd.Series([None if value is None else str(value) for value in cells(column)], dtype=object)
+
+
+def _is_sortable(column: pd.Series[Any]) -> bool:
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return not column.dtype.pyarrow_dtype.num_fields
+    return column.dtype != object or not pd.api.types.infer_dtype(column).startswith(("mixed", "unknown"))
+
+
+def _ranking(column: pd.Series[Any], upward: bool) -> Positions:
+    values = (column if _is_sortable(column) else _spelt(column)).reset_index(drop=True)
+    return values.sort_values(ascending=upward, kind="stable").index.to_numpy()

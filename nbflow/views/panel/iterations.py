@@ -1,0 +1,47 @@
+"""The picker for a loop's iterations."""
+
+from __future__ import annotations
+
+from nbflow.engine.record import Records, StepRecord
+from nbflow.views.html.markup import action, button, select, text
+from nbflow.views.html.subjects import Turn
+from nbflow.views.theme import STATUS_MARKS
+
+_MOST_FAILED = 200
+_MOST_OTHERS = 100
+_MOST_STEPS = 30
+
+
+def picker_html(number: int, turn: Turn, steps: list[StepRecord]) -> str:
+    """The choice of iteration, failed ones first, and a button for each of ``steps``.
+
+    The actions are ``turn``, with ``number`` and the iteration's index, and ``enter``, with the step's place.
+    """
+    loop, index = turn.loop, turn.iteration.index
+    count, troubled = len(loop.iterations), set(loop.troubled or ())
+    failed = sorted(troubled, key=lambda each: (loop.iterations[each].status != "failed", each))
+    listed = [*failed[:_MOST_FAILED], *sorted({*range(min(count, _MOST_OTHERS)), index, count - 1})]
+    options = {each: _label(loop.iterations[each], each in troubled) for each in listed}
+    markup = f"<h5>{text(loop.name, 40)}</h5>"
+    markup += button("\u2039", action("turn", number, index - 1) * (index > 0), hint="Previous iteration")
+    markup += select(action("turn", number), options, index, "Iteration")
+    markup += button("\u203a", action("turn", number, index + 1) * (index + 1 < count), hint="Next iteration")
+    if count > len(options):
+        markup += f'<input type="number" min="0" max="{count - 1}" placeholder="Go to"{action("turn", number)}>'
+    trouble = f", {len(troubled):,} with a failure" if troubled else ""
+    markup += f'<span class="nbf-dim">of {count:,}{trouble}</span>'
+    for place, step in enumerate(steps):
+        label, css = f"{STATUS_MARKS[step.status]} {text(step.name, 40)}", f"nbf-chip nbf-toned nbf-is-{step.status}"
+        markup += button(label, action("enter", place), css, "Show this step in this iteration")
+    return f'<div class="nbf-line">{markup}</div>'
+
+
+def inner_steps(turn: Turn) -> list[StepRecord]:
+    """The steps that an iteration reached, failed ones first."""
+    return sorted(turn.iteration.own.values(), key=lambda record: record.status != "failed")[:_MOST_STEPS]
+
+
+def _label(iteration: Records, troubled: bool) -> str:
+    status = "warning" if troubled and iteration.status == "succeeded" else iteration.status
+    label = f": {iteration.label}" if iteration.label else ""
+    return f"{STATUS_MARKS.get(status, '')} {iteration.index}{label} ({status})"

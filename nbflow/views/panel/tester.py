@@ -1,0 +1,166 @@
+"""The template tester: an expression's value, or its error, against one step's data."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+
+from nbflow.engine.failures import Error
+from nbflow.engine.run import RunFacts
+from nbflow.errors import NbflowError
+from nbflow.language.filters import FILTERS
+from nbflow.language.values import Row, cells
+from nbflow.language.views import describe
+from nbflow.views.html.markup import action, button, note, text
+from nbflow.views.html.sheets import literal
+from nbflow.views.html.subjects import Subject
+from nbflow.views.panel.pager import Hooks, Pager
+from nbflow.views.surface import Surface, explain
+
+_MOST_OFFERED = 30
+_TYPING = re.compile(r"(?:(?P<owner>[^\W\d][\w.]*)\.|(?P<pipe>\|\s*))?(?P<start>\w*)$")
+_CLOSING = re.compile(r"\s*(\}\}|%\})\s*$")
+_LONGEST_NAME = 200
+
+
+class Tester:
+    def __init__(self, surface: Surface, hooks: Hooks) -> None:
+        self.pager = Pager(surface, hooks)
+        self._subject: Subject | None = None
+        self._shown: object = None
+        self._table = ""
+        self._row = 0
+        self._offers: list[str] = []
+        self._field = widgets.Textarea(rows=2, placeholder="An expression, or a template with {{ }}")
+        surface.listen(self._field, lambda _: self._evaluate())
+        self._names = surface.region("nbf-names", take=self._take, row=self._choose_row)
+        self._verdict = surface.region("nbf-verdict")
+        result = surface.box("nbf-column nbf-result", self._verdict, self.pager.widget)
+        self.widget = surface.box("nbf-column nbf-tester", self._field, self._names, result)
+
+    def show(self, subject: Subject, table: str) -> None:
+        """Test against ``subject``. ``this`` is a row of the property ``table``, if that is a table."""
+        shown = subject.code, subject.output, subject.variables is None, table
+        if self._shown is None or list(map(_identity, shown)) != self._shown:
+            self._subject, self._shown, self._table, self._row = subject, list(map(_identity, shown)), table, 0
+            self._evaluate()
+
+    def forget(self) -> None:
+        self.pager.forget()
+        self._subject = self._shown = None
+
+    def _choose_row(self, row: int = 0) -> None:
+        self._row = row
+        self._evaluate()
+
+    def _take(self, number: int) -> None:
+        self._field.value = self._offers[number]
+        self._field.focus()
+
+    def _evaluate(self) -> None:
+        if (subject := self._subject) is None or subject.run is None:
+            return
+        source, local = self._field.value, self._local(subject)
+        self._offer(subject, source, {name: value for name, (value, _) in local.items()})
+        self._verdict.draw("")
+        if not source.strip():
+            self.pager.say("")
+            return
+        used = {name: found for name, found in local.items() if re.search(rf"(?<![\w.]){re.escape(name)}\b", source)}
+        at = "" if subject.record is None else f", at={subject.code if subject.turns else literal(subject.title)}"
+        code = f"{subject.run_code}.render({literal(source)}{at}{''.join(f', {n}={c}' for n, (_, c) in used.items())})"
+        partial = [name for name, write in subject.output.entries().items() if not write.whole and name in source]
+        try:
+            # Reading a preview warns, and the note below says the same where it is seen.
+            with warnings.catch_warnings(action="ignore") if partial else contextlib.nullcontext():
+                value = subject.run.render(source, subject.record, **{name: v for name, (v, _) in used.items()})
+        except Exception as error:
+            self.pager.say(explain(error))
+            return
+        doubts = "".join(note(f"The history kept only the first rows of {name!r}.", "warning") for name in partial)
+        self._verdict.draw(f"<h5>Gives {text(describe(value))}</h5>{doubts}")
+        self.pager.show(value, code, f"{subject.title}-expression")
+
+    def _local(self, subject: Subject) -> dict[str, tuple[Any, str]]:
+        """The names that were in scope only while the step ran, each with its value and the Python for that."""
+        local: dict[str, tuple[Any, str]] = {}
+        for turn in subject.turns:
+            items = turn.loop.effects.decisions.get("items") if turn.loop.effects else None
+            if items is not None:
+                index = turn.iteration.index
+                item = _row(items, index) if isinstance(items, pd.DataFrame) else items[index]
+                local[turn.loop.outline.settings.get("as_", "item")] = item, literal(item)
+        if (table := _frame(subject, self._table)) is not None and len(table):
+            self._row = max(0, min(self._row, len(table) - 1))
+            code = f'{subject.output_code}[{literal(self._table)}].iloc[[{self._row}]].to_dict("records")[0]'
+            local["this"] = _row(table, self._row), code
+        return local
+
+    def _offer(self, subject: Subject, source: str, local: dict[str, Any]) -> None:
+        """Offer what could come next: names, the members of the name before a dot, or filters after a bar."""
+        closing = _CLOSING.search(source)
+        typed, rest = (source[: closing.start()], closing.group()) if closing else (source, "")
+        typing = _TYPING.search(typed, max(0, len(typed) - _LONGEST_NAME))
+        assert typing is not None
+        owner, start = typing["owner"], typing["start"]
+        if typing["pipe"]:
+            title, stem, names = "Filters", typed[: typing.start("start")], {name: name for name in sorted(FILTERS)}
+        elif owner:
+            title, stem = f"In {owner}", typed[: typing.end("owner")]
+            names = {str(name): _member(name) for name in _members(subject, local, owner)}
+        else:
+            title, stem = "In scope", typed[: typing.start("start")]
+            whole = [*(f"input{_member(name)}" for name in subject.output), *local, *(subject.variables or ())]
+            names = {name: name for name in (*whole, "run", "error", "now()")}
+        fitting = [name for name in names if name.casefold().startswith(start.casefold())]
+        self._offers = [stem + names[name] + rest for name in fitting[:_MOST_OFFERED]]
+        markup = f"<h5>{text(title, 60)}</h5>" * bool(fitting)
+        markup += "".join(
+            button(text(n, 50), action("take", at), "nbf-name") for at, n in enumerate(fitting[:_MOST_OFFERED])
+        )
+        if len(fitting) > _MOST_OFFERED:
+            markup += f'<span class="nbf-dim">and {len(fitting) - _MOST_OFFERED:,} more</span>'
+        if "this" in local:
+            row = f'<input type="number" min="0" value="{self._row}" aria-label="Row"{action("row")}>'
+            markup += f'<span class="nbf-end nbf-dim"><code>this</code> is row {row} of {text(self._table, 40)}</span>'
+        self._names.draw(markup)
+
+
+def _identity(part: object) -> object:
+    """A pipeline is compared by identity, since its equality would compare all its data."""
+    return id(part) if isinstance(part, Mapping) else part
+
+
+def _row(table: pd.DataFrame, position: int) -> Row:
+    return Row({name: cells(column)[0] for name, column in table.iloc[position : position + 1].items()})
+
+
+def _value(subject: Subject, name: str) -> Any:
+    try:
+        return write.get() if (write := subject.output.entry(name)) else None
+    except NbflowError:
+        return None
+
+
+def _frame(subject: Subject, name: str) -> pd.DataFrame | None:
+    return value if isinstance(value := _value(subject, name), pd.DataFrame) else None
+
+
+def _member(name: Any) -> str:
+    return f".{name}" if isinstance(name, str) and name.isidentifier() else f"[{name!r}]"
+
+
+def _members(subject: Subject, local: Mapping[str, Any], path: str) -> Iterable[Any]:
+    first, *inner = path.split(".")
+    if not inner and first in ("input", "run", "error"):
+        return {"input": subject.output, "run": RunFacts.template_fields, "error": Error.template_fields}[first]
+    value = _value(subject, inner.pop(0)) if first == "input" else {**(subject.variables or {}), **local}.get(first)
+    for key in inner:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value.columns if isinstance(value, pd.DataFrame) else value if isinstance(value, Mapping) else ()
