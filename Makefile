@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
+PYTEST_ARGS ?= -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo lab test lint bench docs screenshots
+# The tests start hundreds of processes, and without bytecode caches each would compile nbflow again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo lab test lowest lint bench docs screenshots
 
 demo: $(VENV)/.core
 	$(BIN)/nbflow demo
@@ -11,7 +16,11 @@ lab: $(VENV)/.all
 	$(BIN)/jupyter lab notebooks/tour.ipynb
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+# The tests again, with the lowest version of each dependency that pyproject.toml allows, and current test tools.
+lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,3 +51,11 @@ $(VENV)/.all: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[all,dev,bench]"
 	@touch $(VENV)/.core $(VENV)/.all $@
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet --python $(LOWEST) pyproject.toml --extra all --no-deps \
+		--resolution lowest-direct --output-file $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/lowest.txt --editable ".[all,dev,bench]"
+	@touch $@
