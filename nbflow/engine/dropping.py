@@ -8,7 +8,7 @@ from decimal import Decimal
 from numbers import Number
 from typing import Any, NoReturn
 
-from nbflow.engine.pipeline import Withheld, Write
+from nbflow.engine.pipeline import Withheld
 from nbflow.engine.record import ITERATIONS_WITH_DATA, NOTHING, Effects, Records
 from nbflow.errors import DataError
 from nbflow.model.plan import Node
@@ -51,9 +51,7 @@ def _lighten(step: str, effects: Effects, spared: frozenset[str]) -> Effects | N
         return None
     for name, write in effects.written.items():
         if not (name in spared or write.removed or (write.held and _is_light(write.get()))):
-            gone = effects.written[name] = Write(step, load=_refuse, shape=write.shape, whole=False)
-            # With the same id, a history that has stored the value finds it.
-            gone.id, gone.lineage = write.id, (write.id, ())
+            effects.written[name] = write.stand_in(_refuse)
     if effects.assigned:
         effects.assigned = [(n, name, v if _is_light(v) else Withheld(step)) for n, name, v in effects.assigned]
     return effects

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +26,8 @@ _REMOVED = object()
 rehearsing: ContextVar[bool] = ContextVar("nbflow dry run", default=False)
 """Whether this thread works for a dry run. To any other, what the dry run withheld is simply not there."""
 
-Lineage = tuple[int, tuple["Lineage", ...]]
-"""A write's id and the lineages of those it replaced. It holds no values, so replaced data can be freed."""
+Lineage = tuple[Any, ...]
+"""A write's id, then the lineages of those it replaced. It holds no values, so replaced data can be freed."""
 
 
 class UnknownName(FlowError, KeyError):
@@ -57,7 +57,7 @@ class Write:
     ``whole=False`` the value is only its first rows.
     """
 
-    __slots__ = ("__weakref__", "_load", "_value", "id", "lineage", "rank", "shape", "step", "watchers", "whole")
+    __slots__ = ("__weakref__", "_load", "id", "lineage", "rank", "shape", "step", "value", "watchers", "whole")
 
     def __init__(
         self,
@@ -69,12 +69,13 @@ class Write:
         whole: bool = True,
     ) -> None:
         self.step = step
-        self._value = value
+        self.value = value
+        """None unless it is held. ``get`` gives it either way."""
         self._load = load
         self.shape = value.shape if shape is None and isinstance(value, pd.DataFrame) else shape
         self.whole = whole
         self.id = self.rank = next(_ids)
-        self.lineage: Lineage = (self.id, ())
+        self.lineage: Lineage = (self.id,)
         self.watchers: tuple[Callable[[Pipeline], None], ...] = ()
 
     @classmethod
@@ -83,11 +84,11 @@ class Write:
 
     @property
     def removed(self) -> bool:
-        return self._value is _REMOVED
+        return self.value is _REMOVED
 
     @property
     def absent(self) -> bool:
-        value = self._value
+        value = self.value
         return value is _REMOVED or (type(value) is Withheld and not rehearsing.get())
 
     @property
@@ -97,17 +98,23 @@ class Write:
 
     def get(self) -> Any:
         """The value itself, not a copy: never change it."""
-        value = self._value
+        value = self.value
         return value if self._load is None else self._load()
 
     def evict(self, load: Callable[[], Any]) -> None:
         """Let go of the value. From now on ``load`` gives it."""
         self._load = load
-        self._value = None
+        self.value = None
+
+    def stand_in(self, load: Callable[[], Any]) -> Write:
+        """The same write without its value. With the same id, a history that has stored the value finds it."""
+        gone = Write(self.step, load=load, shape=self.shape, whole=False)
+        gone.id, gone.lineage = self.id, (self.id,)
+        return gone
 
     def again(self) -> Write:
         """The same value as a new write, for a resumed run."""
-        return Write(self.step, self._value, load=self._load, shape=self.shape, whole=self.whole)
+        return Write(self.step, self.value, load=self._load, shape=self.shape, whole=self.whole)
 
 
 class Ambiguous(Write):
@@ -119,7 +126,7 @@ class Ambiguous(Write):
         super().__init__(heads[0].step)
         self.name, self.heads = name, heads
         self.rank = min(head.rank for head in heads)
-        self.lineage = (self.id, tuple(head.lineage for head in heads))
+        self.lineage = (self.id, *(head.lineage for head in heads))
 
     def get(self) -> Any:
         *first, last = (repr(head.step) for head in self.heads)
@@ -150,9 +157,9 @@ class Trail:
 
     __slots__ = ("depth", "names", "parent")
 
-    def __init__(self, parent: Trail | None, names: Iterable[str]) -> None:
+    def __init__(self, parent: Trail | None, names: tuple[str, ...]) -> None:
         self.parent = parent
-        self.names = tuple(names)
+        self.names = names
         self.depth: int = parent.depth + 1 if parent else 0
 
 
@@ -173,7 +180,7 @@ class Pipeline(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         write = self._writes.get(name)
-        if write is None or write._value is _REMOVED:
+        if write is None or write.value is _REMOVED:
             raise UnknownName(f"there is no property {name!r} in the pipeline. {suggest(name, self)}")
         for watcher in write.watchers:
             watcher(self)
@@ -212,6 +219,10 @@ class Pipeline(Mapping[str, Any]):
         write = self._writes.get(name)
         return None if write is None or write.absent else write
 
+    def write_of(self, name: str) -> Write:
+        """The last write of a name, even if that removed it."""
+        return self._writes[name]
+
     def entries(self) -> dict[str, Write]:
         """Every property's write, in the order in which the names first appeared."""
         present = [(name, write) for name, write in self._writes.items() if not write.absent]
@@ -220,7 +231,7 @@ class Pipeline(Mapping[str, Any]):
     def put(self, name: str, write: Write) -> Pipeline:
         """This pipeline with a new write, which replaces what it holds under ``name``."""
         if (old := self._writes.get(name)) is not None:
-            write.rank, write.lineage = old.rank, (write.id, (old.lineage,))
+            write.rank, write.lineage = old.rank, (write.id, old.lineage)
         return Pipeline(self._writes.insert(name, write), Trail(self.trail, (name,)))
 
     def append(self, name: str, part: Write) -> Pipeline:
@@ -235,7 +246,7 @@ class Pipeline(Mapping[str, Any]):
 
     def with_writes(self, writes: Mapping[str, Write]) -> Pipeline:
         """This pipeline with writes whose descent is already settled."""
-        return Pipeline(self._writes.update(writes), Trail(self.trail, writes)) if writes else self
+        return Pipeline(self._writes.update(writes), Trail(self.trail, tuple(writes))) if writes else self
 
     def since(self, known: Container[Trail]) -> tuple[Trail | None, dict[str, Write]]:
         """The nearest of the ``known`` trails that this pipeline came from, and the writes since, removals too."""
@@ -298,7 +309,7 @@ def _settle(name: str, writes: list[Write]) -> Write:
     else:
         return present[0]
     merged.rank = min(head.rank for head in heads)
-    merged.lineage = (merged.id, tuple(head.lineage for head in heads))
+    merged.lineage = (merged.id, *(head.lineage for head in heads))
     return merged
 
 
@@ -306,9 +317,9 @@ def _latest(writes: list[Write]) -> list[Write]:
     """The writes that none of the others descends from."""
     oldest = min(write.id for write in writes)
     replaced: set[int] = set()
-    pending = [parent for write in writes for parent in write.lineage[1]]
+    pending = [parent for write in writes for parent in write.lineage[1:]]
     while pending:
-        number, parents = pending.pop()
+        number, *parents = pending.pop()
         if number >= oldest and number not in replaced:
             replaced.add(number)
             pending += parents

@@ -38,19 +38,25 @@ class Journal:
         elif self._timer is None:
             with self._lock:
                 if self._timer is None and not self._file.closed:
-                    self._timer = threading.Timer(LONGEST_DELAY_SECONDS, self._flush)
-                    self._timer.name, self._timer.daemon = "nbflow journal", True
-                    self._timer.start()
+                    timer = self._timer = threading.Timer(LONGEST_DELAY_SECONDS, self._time_is_up)
+                    timer.name, timer.daemon = "nbflow journal", True
+                    timer.start()
 
     def close(self) -> None:
         with self._lock:
-            self._stop_timer()
+            if (timer := self._timer) is not None:
+                timer.cancel()
             self._news.clear()
             self._file.close()
 
+    def _time_is_up(self) -> None:
+        # First, so that news which this page misses starts another timer.
+        self._timer = None
+        if self._news:
+            self._flush()
+
     def _flush(self) -> None:
         with self._lock:
-            self._stop_timer()
             if self._file.closed:
                 self._news.clear()
                 return
@@ -68,11 +74,6 @@ class Journal:
                 self._on_fault(fault)
                 # Not close(), which would try the failed write again.
                 self._file.raw.close()
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
 
     def _add(self, scope: Records, step: StepRecord | None) -> None:
         if scope.parent is not None and (step is None or scope not in self._written):

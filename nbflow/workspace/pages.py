@@ -68,8 +68,7 @@ class PageWriter:
         holders: list[RunRecord | StepRecord] = [*runs, *itertools.chain.from_iterable(own for _, own in steps)]
         pipelines = [each.input for each in holders] + [each.output for each in holders]
         # Ancestors first, so that each is stored as the difference from the nearest one.
-        for pipeline in sorted(dict.fromkeys(pipelines), key=_depth):
-            self._pipeline(pipeline)
+        self._add_pipelines(sorted(dict.fromkeys(pipelines), key=_depth))
         for run in runs:
             self.add_run(run)
         for scope, own in steps:
@@ -96,6 +95,7 @@ class PageWriter:
                 "stopped_by": run.stopped_by,
                 "result": [int(count) for count in run.result],
                 "dry_run": run.dry_run,
+                "unclosed": run.unclosed,
                 "resumed_from": run.resumed_from,
                 "paused_before": list(run.paused_before),
             }
@@ -183,36 +183,32 @@ class PageWriter:
         rest["warnings"] = [mask(warning) for warning in effects.warnings]
 
     def _pipeline(self, pipeline: Pipeline) -> int:
-        known, trail = self._pipelines, pipeline.trail
-        if (number := known.get(trail)) is not None:
-            return number
-        row: tuple[int | str, ...]
-        if (
-            len(trail.names) == 1
-            and trail.parent is not None
-            and trail.parent in known
-            and (only := pipeline.entry(trail.names[0]))
-        ):
-            row = (known[trail.parent], trail.names[0], self._write(only))
-        else:
-            base, writes = pipeline.since(known)
-            first = 0 if base is None else known[base]
-            row = (first, *(part for name, write in writes.items() for part in (name, self._write(write))))
-        self._page["pipelines"].append(row)
-        number = known[trail] = len(known)
-        return number
+        self._add_pipelines([pipeline])
+        return self._pipelines[pipeline.trail]
+
+    def _add_pipelines(self, pipelines: Iterable[Pipeline]) -> None:
+        known = self._pipelines
+        for pipeline in pipelines:
+            if (trail := pipeline.trail) in known:
+                continue
+            row: tuple[int | str, ...]
+            if len(trail.names) == 1 and trail.parent in known:
+                name = trail.names[0]
+                row = (known[trail.parent], name, self._write(pipeline.write_of(name)))
+            else:
+                base, writes = pipeline.since(known)
+                first = 0 if base is None else known[base]
+                row = (first, *(part for name, write in writes.items() for part in (name, self._write(write))))
+            self._page["pipelines"].append(row)
+            known[trail] = len(known)
 
     def _write(self, write: Write) -> int:
-        number = write.id
-        if number in self._writes:
-            return number
-        self._writes.add(number)
-        content: Any
-        if write.held and type(write) is Write and type(value := write.get()) is int:
-            content = self._keeper.keep(value, self.extent)
-        else:
-            content = self._content(write)
-        self._page["writes"].extend((number, number - write.rank, write.step, write.shape, content))
+        if (number := write.id) not in self._writes:
+            self._writes.add(number)
+            # A whole number is the commonest small value, and needs none of the checks.
+            plain = type(write.value) is int
+            content = self._keeper.keep(write.value, self.extent) if plain else self._content(write)
+            self._page["writes"].extend((number, number - write.rank, write.step, write.shape, content))
         return number
 
     def _content(self, write: Write) -> Any:
@@ -222,8 +218,8 @@ class PageWriter:
             return ["appended", write.base and self._write(write.base), [self._write(part) for part in write.parts]]
         if write.removed:
             return ["removed"]
-        if write.held and type(value := write.get()) is Withheld:
-            return ["withheld", value.step]
+        if type(write.value) is Withheld:
+            return ["withheld", write.value.step]
         return self._keeper.keep_write(write, self.extent)
 
     def _add_variables(self, snapshot: Mapping[str, Any]) -> None:
