@@ -27,13 +27,15 @@ from nbflow.language.templates import literal
 from nbflow.model import settings
 from nbflow.model.options import Edge, Parameter, Result, Retry
 from nbflow.model.step import Step
-from nbflow.steps.actions import Action, Command
+from nbflow.steps.actions import Action
 from nbflow.steps.basics import Log, SetVariables, Wait
 from nbflow.steps.blocks import DataFlow, If, Parallel, TryCatch
+from nbflow.steps.command import Command
 from nbflow.steps.database import Load, Query
 from nbflow.steps.files import Read, ToCsv, Upload, Write
 from nbflow.steps.gates import FlowControl, Gate, Raise, Stop
-from nbflow.steps.http import FetchIqa, HttpRequest
+from nbflow.steps.http import HttpRequest
+from nbflow.steps.imis import FetchIqa
 from nbflow.steps.integration import ExecuteIntegration
 from nbflow.steps.joins import Lookup, Sql
 from nbflow.steps.loops import ForEach, While

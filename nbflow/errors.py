@@ -31,7 +31,7 @@ class NbflowError(Exception):
     Example::
 
         try:
-            flow.run()
+            nf.Flow("f", nf.Raise("no rows")).run()
         except nf.NbflowError as error:
             print(error)
     """
@@ -52,7 +52,7 @@ class FlowFailed(NbflowError):
     Example::
 
         try:
-            flow.run()
+            nf.Flow("f", nf.Raise("no rows")).run()
         except nf.FlowFailed as failure:
             print(failure.run.error.step)
     """
@@ -76,28 +76,55 @@ class StepError(NbflowError):
 
     Example::
 
-        raise nf.StepError("the export has no rows. Run the report again.")
+        raise nf.StepError("the export has no rows. Run the report again.")  # raises StepError
     """
 
 
 class Raised(StepError):
-    """The flow asked for this failure."""
+    """The flow asked for this failure.
+
+    Example::
+
+        nf.Flow("f", nf.Raise("no rows")).run(check=False).error.type
+    """
 
 
 class ExpressionError(StepError):
-    """A condition, a template or a function's argument has no value."""
+    """A condition, a template or a function's argument has no value.
+
+    Example::
+
+        nf.Flow("f", nf.Log("hi")).run().render("1 / 0")  # raises ExpressionError
+    """
 
 
 class DataError(StepError):
-    """A file or table is not what the step needs."""
+    """A file or table is not what the step needs.
+
+    Example::
+
+        run = nf.Flow("f", nf.Read("absent.csv", into="t")).run(check=False)
+        assert isinstance(run.error.exception, nf.DataError)
+    """
 
 
 class ActionError(StepError):
-    """A server, database or command refused or broke off."""
+    """A server, database or command refused or broke off.
+
+    Example::
+
+        nf.Database("sqlite://").query("SELECT * FROM absent")  # raises ActionError
+    """
 
 
 class NotebookError(StepError):
-    """A called notebook failed. ``cell`` counts from 1, and is None if no cell is to blame."""
+    """A called notebook failed. ``cell`` counts from 1, and is None if no cell is to blame.
+
+    Example::
+
+        run = nf.Flow("f", nf.ExecuteIntegration("absent.ipynb")).run(check=False)
+        assert isinstance(run.error.exception, nf.NotebookError)
+    """
 
     def __init__(self, message: str, notebook: str = "", cell: int | None = None, source: str = "") -> None:
         super().__init__(message)
@@ -130,5 +157,14 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise StepError(
             f"{purpose} needs the package {module!r}, which cannot be imported ({error}). "
-            f'In your nbflow checkout, run: pip install ".[{extra}]"'
+            f"It comes with nbflow's {extra!r} extra. Run: pip install {_packages_of(extra) or module}"
         ) from error
+
+
+def _packages_of(extra: str) -> str:
+    """The extra's own packages, since ``nbflow[extra]`` could fetch the unrelated nbflow on PyPI."""
+    from importlib import metadata
+
+    lines = [line for each in metadata.distributions(name="nbflow") for line in each.requires or ()]
+    parts = (line.partition(";") for line in dict.fromkeys(lines))
+    return " ".join(f'"{package.strip()}"' for package, _, marker in parts if f"'{extra}'" in marker.replace('"', "'"))

@@ -134,12 +134,12 @@ def _call_in_time(ctx: StepContext, work: Work, seconds: float, outer: Frame) ->
 def _failed(ctx: StepContext, exception: BaseException) -> Outcome:
     failure = Failure(_error(ctx, exception), ctx.input)
     if not ctx.node.is_block:
-        ctx.record.effects = Effects(assigned=ctx.effects.assigned)
+        ctx.record.effects = Effects(assigned=ctx.effects.assigned, sent=ctx.effects.sent)
     return Outcome(ctx.input, ctx.descent(), (failure,), ctx.outcome.stopped_by)
 
 
 def _error(ctx: StepContext, exception: BaseException) -> Error:
-    return Error.of(exception, ctx.node.name, ctx.node.plan.name)
+    return Error.of(exception, ctx.node.name, ctx.node.plan.name, ctx.frame.records.item)
 
 
 def _preview(ctx: StepContext) -> None:

@@ -14,6 +14,16 @@ class Listener:
 
     A called flow's events come too, with its own run, whose ``parent`` is the caller's. ``scope`` is the run's
     ``steps`` or the iteration that the step is in. A listener that raises is dropped, with a warning on the run.
+
+    Example::
+
+        class Timer(nf.Listener):
+            def step_ended(self, run, scope, step):
+                print(step.name, step.seconds)
+
+        flow, timer = nf.Flow("f", nf.Log("hello")), Timer()
+        flow.subscribe(timer)
+        flow.run()
     """
 
     purpose = "A listener"

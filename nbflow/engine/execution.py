@@ -151,6 +151,8 @@ class Execution:
         with frame.token.shield():
             claims = child.run(Token(frame.token), frame.threaded, ctx.upstream, (*frame.place, ctx.node))
             child.end()
+        for error in record.errors:
+            error.item = error.item or frame.records.item
         if not record.ok:
             child.ledger.spoil(f"its flow {'failed' if child.failures else 'was cancelled'}")
         passed = [(ctx.node.order, error) for _, error in child.ledger.passed]

@@ -14,6 +14,8 @@ from nbflow.language.secrets import mask
 
 _PACKAGE = os.path.dirname(nbflow.errors.__file__) + os.sep
 _MOST_FRAMES = 30
+# By name, since an error from the history has no exception. Their notes may hold frames.
+_EXPLAINED = ("DataError", "ExpressionError", "NotebookError")
 
 
 @dataclass(eq=False)
@@ -22,6 +24,7 @@ class Error:
 
     ``traceback`` starts at the user's own code, and holds only notes for an error that nbflow explains.
     ``handled`` says that a Catch, an ``on_error`` or an ``errors_into`` dealt with it.
+    ``item`` names the loop's item, as in ``region='EU'``, and is empty outside a ForEach.
     """
 
     step: str
@@ -31,11 +34,12 @@ class Error:
     traceback: str = field(default="", repr=False)
     flow: str = field(default="", repr=False)
     handled: bool = field(default=False, repr=False)
+    item: str = field(default="", repr=False)
 
-    template_fields: ClassVar[tuple[str, ...]] = ("step", "message", "type")
+    template_fields: ClassVar[tuple[str, ...]] = ("step", "message", "type", "item")
 
     @classmethod
-    def of(cls, exception: BaseException, step: str, flow: str) -> Error:
+    def of(cls, exception: BaseException, step: str, flow: str, item: str = "") -> Error:
         explained = isinstance(exception, NbflowError)
         own = None if explained else _users_frames(exception.__traceback__)
         text = "\n".join(getattr(exception, "__notes__", ()))
@@ -46,7 +50,7 @@ class Error:
             message = str(exception)
         except Exception:
             message = object.__repr__(exception)
-        return cls(step, mask(message), type(exception).__name__, exception, mask(text), flow)
+        return cls(step, mask(message), type(exception).__name__, exception, mask(text), flow, item=item)
 
     @property
     def has_frames(self) -> bool:
@@ -57,10 +61,10 @@ class Error:
         """The message, after the exception's type where that is part of the explanation."""
         if not self.message:
             return self.type
-        return f"{self.type}: {self.message}" if self.has_frames else self.message
+        return f"{self.type}: {self.message}" if self.has_frames and self.type not in _EXPLAINED else self.message
 
     def __str__(self) -> str:
-        return f"Step {self.step!r}: {self.cause}"
+        return f"Step {self.step!r}{f' (for {self.item})' if self.item else ''}: {self.cause}"
 
 
 def _users_frames(frames: TracebackType | None) -> TracebackType | None:

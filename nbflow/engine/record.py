@@ -191,6 +191,11 @@ class Records(Mapping[str, StepRecord]):
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)
 
+    @property
+    def item(self) -> str:
+        """The labels of this iteration and of those around it."""
+        return ", ".join(filter(None, [self.parent.item, self.label])) if self.parent is not None else ""
+
     def walk(self, names: Iterable[str] | None = None) -> Iterator[StepRecord]:
         """The records of the steps that were reached, those of iterations too, each before those inside it."""
         records = list(self.own.values()) if names is None else [self.own[name] for name in names if name in self.own]

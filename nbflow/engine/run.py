@@ -68,6 +68,8 @@ class RunRecord:
         self.stopped_by: str | None = None
         self.result = Counts()
         self.dry_run = False
+        self.unclosed = False
+        """Whether a connection could not be closed, here or in a run whose writes this one reused."""
         self.resumed_from: str | None = None
         self.paused_before: list[str] = []
         """The steps that a paused run is waiting to start."""

@@ -49,6 +49,8 @@ class _Walk:
         self.path_ends: dict[Node, Pipeline] = {}
         """The output of each step that ran, until a step that follows it takes that output on."""
         self.started_early: dict[Node, Start] = {}
+        self.held_back: dict[Link, list[tuple[Link, str]]] = {}
+        """In a resumed run, the edges that wait for the one that started their ``join="any"`` step before."""
         self.late_failures: list[Outcome] = []
         self.went_on = False
         self.due: deque[Node] = deque()
@@ -142,7 +144,11 @@ class _Walk:
         return True
 
     def _settle(self, link: Link, state: str) -> None:
-        target = link.target
+        target, reuse = link.target, self.frame.reuse
+        first = reuse.first_edge(target) if reuse else None
+        if first and first is not link and not self.states[first.index]:
+            self.held_back.setdefault(first, []).append((link, state))
+            return
         self.states[link.index] = state
         self.unsettled[target.position] -= 1
         if target.join != "any":
@@ -154,6 +160,8 @@ class _Walk:
             self.started_early[target] = self._start(target, [link])
         elif not self.unsettled[target.position]:
             self.due.append(target)
+        for late in self.held_back.pop(link, ()) if first else ():
+            self._settle(*late)
 
     def _arrive_late(self, link: Link, state: str) -> None:
         """An edge settled after the first one had started its ``join="any"`` step."""
@@ -165,7 +173,7 @@ class _Walk:
         elif state == BLOCKED:
             self.frame.ledger.note(missed, f"the edge from {link.source.name!r} to {name!r} was blocked")
         elif state == BROKEN and not isinstance(fault := self.faults[link], NeedsWithheld):
-            error = Error.of(fault, name, self.frame.execution.plan.name)
+            error = Error.of(fault, name, self.frame.execution.plan.name, self.frame.records.item)
             self.frame.ledger.note(source.claims, f"{name!r} failed", everywhere=True)
             self.late_failures.append(Outcome(source.output, failures=(Failure(error, source.output),)))
 

@@ -202,6 +202,8 @@ class Session:
         for connection, fault in self.connections.release():
             # Closing may be what sends the last rows.
             execution.warn(f"{connection!r} could not be closed: {fault}")
+            self.record.unclosed = True
+        if self.record.unclosed:
             book.spoil("a connection could not be closed")
         if self.dry_run:
             book.spoil("this is a dry run")

@@ -185,6 +185,9 @@ class Plan:
     def connection(self, key: str) -> Any:
         """The connection that the flow has under ``key``."""
         connections = self.definition.connections
+        if key not in connections and "://" in key:
+            # Not repeated here, since it may hold a password.
+            raise FlowError("a URL is not a connection. Give nf.Database(url), nf.Storage(url) or nf.Http(url).")
         if key not in connections:
             raise FlowError(f"the flow's connections have no {key!r}. {suggest(key, connections)}")
         return connections[key]
@@ -254,6 +257,8 @@ class Plan:
         return source
 
     def _compile(self, node: Node) -> None:
+        if type(node.step).run is Step.run:
+            raise FlowError(f"the class {type(node.step).__name__} has no method run(self, ctx). Write one.")
         for key, trait in _compiled(type(node.step)):
             node.compiled[key] = trait.compile(getattr(node.step, key), node)
         node.is_write = node.step.is_write(node)

@@ -79,7 +79,7 @@ def _parts(value: Any) -> list[Any] | None:
         return [value.func, value.args, value.keywords]
     if isinstance(value, pd.DataFrame | pd.Series):
         return _table_parts(pd.DataFrame(value))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | pd.Index | pd.api.extensions.ExtensionArray):
         return [value.tolist()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, each.name) for each in dataclasses.fields(value)]

@@ -143,6 +143,14 @@ class Step(HasTraits):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+        if any(is_lazy(cls.run) for is_lazy in lazy):
+            raise FlowError(
+                f"{cls.__name__}.run must be a plain method: calling an async one or a generator does no work. "
+                "Use nf.Python for an async function."
+            )
+        if "run" in vars(cls) and "runs_code" not in vars(cls) and not cls.__module__.startswith("nbflow."):
+            cls.runs_code = True
         cls.__signature__ = _signature(cls)  # type: ignore[attr-defined]
 
     def notify_change(self, change: Any) -> None:
@@ -152,7 +160,7 @@ class Step(HasTraits):
 
     def run(self, ctx: Any) -> None:
         """Do the work, through ``ctx``, a ``StepContext``. A block gets a ``BlockContext``."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method run(self, ctx).")
+        raise NotImplementedError
 
     def preview(self, ctx: Any) -> str:
         """What a write would have sent, for the message of a dry run."""
@@ -246,3 +254,6 @@ def _signature(kind: type[Step]) -> inspect.Signature:
 
 def _is_variadic(parameters: list[inspect.Parameter]) -> bool:
     return any(p.kind is inspect.Parameter.VAR_POSITIONAL for p in parameters)
+
+
+Step.__signature__ = _signature(Step)  # type: ignore[attr-defined]

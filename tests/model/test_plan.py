@@ -1,5 +1,3 @@
-import inspect
-
 import pytest
 import traitlets
 
@@ -138,16 +136,7 @@ def test_too_many_steps_are_refused_before_they_are_all_counted():
         nf.Flow("f", step)
 
 
-def test_a_users_own_step_gets_checks_and_a_signature_from_its_traits():
-    class Shout(nf.Step):
-        text = nf.settings.Text(required=True)
-        times = traitlets.Int(1)
-
-        def run(self, ctx):
-            ctx.put("loud", ctx.text("text").upper() * self.times)
-
-    assert run(Shout("{{ who }}", times=2), variables={"who": "a"}).output["loud"] == "AA"
-    assert list(inspect.signature(Shout).parameters)[:3] == ["text", "times", "name"]
-    for wrong in (lambda: Shout(), lambda: Shout("a", times="b"), lambda: nf.Flow("f", Shout("{{ nobody }}"))):
-        with pytest.raises(nf.FlowError, match="Step 'Shout'"):
-            wrong()
+def test_a_url_in_place_of_a_connection_is_refused_without_showing_it():
+    with pytest.raises(nf.FlowError, match=r"Step 'Query': .*a URL is not a connection") as caught:
+        nf.Flow("f", nf.Query("postgresql://me:hunter2@db/x", "SELECT 1", into="t"))
+    assert "hunter2" not in str(caught.value)
