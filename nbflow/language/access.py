@@ -17,6 +17,7 @@ from jinja2.sandbox import is_internal_attribute
 from jinja2.utils import Cycler
 
 from nbflow.errors import ExpressionError, plural, suggest
+from nbflow.language.habits import instead_of
 from nbflow.language.limits import ITEM_SIZE, budget
 from nbflow.language.operators import Formatter
 from nbflow.language.values import Row
@@ -107,6 +108,8 @@ def _named(owner: Any, name: str) -> Any:
     try:
         found = getattr(owner, name)
     except AttributeError:
+        if name in ("str", "dt"):
+            return Unknown(f"{describe(owner)} is one value, not a pandas column. Leave out .{name}.")
         return Unknown.among(f"{describe(owner)} has no", name, (each for each in dir(owner) if each[0] != "_"))
     if callable(found) and not isinstance(found, Undefined):
         return Unknown(f"{name!r} is a method of {describe(owner)}, not a value. Call it: .{name}()")
@@ -131,6 +134,7 @@ def call_method(environment: Environment, owner: Any, name: str, /, *args: Any, 
     if name not in allowed or not hasattr(owner, name):
         offered = sorted(each for each in allowed if hasattr(owner, each))
         fix = suggest(name, offered) if offered else "Use a filter, such as length or max, or a Python function."
+        fix = f"{advice}." if (advice := instead_of(name)) else fix
         raise ExpressionError(f"templates cannot call {name}() on {describe(owner)}. {fix}")
     if isinstance(owner, str):
         if name == "format":

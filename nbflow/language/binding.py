@@ -63,14 +63,20 @@ class Binding:
             return scope.input
         if name == "ctx" and scope.ctx is not None:
             return scope.ctx()
-        if name in scope.input:
-            return scope.input[name]
         if default is not _REQUIRED:
-            return default
+            return scope.input[name] if name in scope.input else default  # noqa: SIM401
+        try:  # One read, since this is the path of every Python step.
+            return scope.input[name]
+        except KeyError:
+            if name in scope.input:
+                raise
         called = getattr(self.function, "__name__", "<lambda>")
+        fix = suggest(name, [*scope.input, *scope.variables, *scope.local])
+        if "this" in scope.local or name == "row":
+            fix += " In a step that works row by row, call the argument `this` to get the row."
         raise ExpressionError(
             f"{'the function' if called == '<lambda>' else called + '()'} takes {name!r}, but no property or "
-            f"variable has that name. {suggest(name, [*scope.input, *scope.variables, *scope.local])}"
+            f"variable has that name. {fix}"
         )
 
 

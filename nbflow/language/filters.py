@@ -37,7 +37,7 @@ def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
 
 
 def to_int(value: Any, default: Any = _NOT_GIVEN, base: int = 10) -> Any:
-    return _to_number(value, default, lambda given: _whole(given, base))
+    return _to_number(value, default, lambda given: _whole(given, base), "int")
 
 
 def _whole(value: Any, base: int) -> int:
@@ -51,10 +51,10 @@ def _whole(value: Any, base: int) -> int:
 
 
 def to_float(value: Any, default: Any = _NOT_GIVEN) -> Any:
-    return _to_number(value, default, float)
+    return _to_number(value, default, float, "float")
 
 
-def _to_number(value: Any, default: Any, convert: Function) -> Any:
+def _to_number(value: Any, default: Any, convert: Function, name: str) -> Any:
     """Jinja would give 0 for what is not a number, and so hide bad data."""
     value = known(value)
     if value is None or (isinstance(value, str) and not value.strip()):
@@ -65,7 +65,7 @@ def _to_number(value: Any, default: Any, convert: Function) -> Any:
         if default is not _NOT_GIVEN:
             return default
         shown = quoted(value) if isinstance(value, str) else value if isinstance(value, float) else describe(value)
-        raise ExpressionError(f"{shown} is not a number. Mend it, or give a fallback, as in int(none).") from None
+        raise ExpressionError(f"{shown} is not a number. Mend it, or give a fallback, as in {name}(none).") from None
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ from jinja2.parser import Parser
 
 from nbflow.errors import ExpressionError, FlowError, NbflowError, suggest
 from nbflow.language.filters import FILTERS, TESTS
+from nbflow.language.habits import instead_of, syntax_advice
 from nbflow.language.limits import MAX_TEMPLATE_DEPTH, MAX_TEMPLATE_LENGTH, budget
 from nbflow.language.rewriting import Rewriter
 from nbflow.language.sandbox import ENVIRONMENT, GLOBALS, SHARED, OwnText
@@ -22,9 +24,14 @@ Escape = Callable[[str, str], str]
 _REFUSED = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block, nodes.EvalContextModifier)
 # Jinja turns every line ending into \n. To keep \r, another white space stands in for it during parsing.
 _STAND_INS = "\x1c\x1d\x1e\x1f\u2000\u2001\u2004\u2005\u2006"
+_CODE = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 _SHOWN_LENGTH = 80
 _CACHED = 20_000
 _RESULT = "result"
+
+
+class _Fault(TemplateSyntaxError):
+    """A fault in code that parses, whose message says all that there is to say."""
 
 
 class Program:
@@ -44,9 +51,13 @@ class Program:
         self._built: dict[tuple[bool, bool], Template] = {}
         self._loaded: set[str] = set()
         self._bound: set[str] = set()
+        self._called: set[str] = set()
         self._properties: set[str] = set()
         self._has_statements = False
         self._survey(tree, 1)
+        for name in self._called - self._bound:
+            if advice := instead_of(name):
+                raise _Fault(f"there is no function {name}(). {advice}", 0)
         self.names = frozenset(self._loaded - self._bound - GLOBALS.keys() - {"input"})
         self.properties = frozenset(() if "input" in self._bound else self._properties)
         if self._has_statements:  # Statements have faults that only compiling finds. It is slow, so the rest wait.
@@ -66,6 +77,8 @@ class Program:
                 node.expr2 = nodes.Const(None)
             case nodes.Call(node=nodes.Getattr(node=owner)):  # A method's name is no column or property.
                 children = iter([owner, *node.iter_child_nodes(exclude=("node",))])
+            case nodes.Call(node=nodes.Name(name=called)):
+                self._called.add(called)
             case nodes.Stmt() if not isinstance(node, nodes.Output):
                 self._survey_statement(node)
             case _ if (column := member_of("this", node)) is not None:
@@ -80,7 +93,8 @@ class Program:
     def _survey_filter(self, node: nodes.Filter | nodes.Test) -> None:
         kind, offered = ("filter", FILTERS) if isinstance(node, nodes.Filter) else ("test", TESTS)
         if node.name not in offered:
-            raise TemplateSyntaxError(f"there is no {kind} {node.name!r}. {suggest(node.name, sorted(offered))}", 0)
+            advice = instead_of(node.name) or suggest(node.name, sorted(offered))
+            raise _Fault(f"there is no {kind} {node.name!r}. {advice}", 0)
         if node.name in ("d", "default", "defined", "undefined") and node.node is not None:
             self.optional |= {(owner, name) for owner in ("this", "input") if (name := member_of(owner, node.node))}
 
@@ -184,18 +198,21 @@ def parse(source: str, *, bare: bool = False) -> Program:
             f"a template may have {MAX_TEMPLATE_LENGTH:,} characters, and {shown(source)} has {len(source):,}. "
             "If it is plain text, wrap it in literal()."
         )
+    advice = None if bare else "If it is plain text, wrap it in literal()"
     try:
         return Program(source, _tree(source, bare))
     except RecursionError:
         cause = f"it nests more than {MAX_TEMPLATE_DEPTH} deep, which is the limit"
+    except _Fault as error:
+        cause, advice = str(error.message).rstrip("."), None
     except TemplateSyntaxError as error:
         line = f" (line {error.lineno})" if "\n" in source and error.lineno else ""
         cause = f"{str(error.message).rstrip('.')}{line}"
+        advice = syntax_advice(source if bare else " ".join(_CODE.findall(source))) or advice
     except (SyntaxError, ValueError) as error:  # From Python, on the code or the numbers that Jinja gives it.
         cause = str(error.args[0])
-    advice = "" if bare or cause.endswith("?") else " If it is plain text, wrap it in literal()."
-    stop = "" if cause.endswith("?") else "."
-    raise FlowError(f"{shown(source)} is not a valid {'expression' if bare else 'template'}: {cause}{stop}{advice}")
+    text = f"{shown(source)} is not a valid {'expression' if bare else 'template'}: {cause}"
+    raise FlowError(f"{text}. {advice}." if advice else text if text.endswith("?") else f"{text}.")
 
 
 def _tree(source: str, bare: bool) -> nodes.Node:
@@ -203,8 +220,7 @@ def _tree(source: str, bare: bool) -> nodes.Node:
     parser = Parser(ENVIRONMENT, source.replace("\r", stand_in), state="variable" if bare else None)
     tree: nodes.Node = nodes.Template([nodes.Output([parser.parse_expression()])]) if bare else parser.parse()
     if not parser.stream.eos:
-        extra = parser.stream.current.value
-        parser.fail(f"unexpected {extra!r}{_SPELT.get(extra, '')}")
+        parser.fail(f"unexpected {parser.stream.current.value!r}")
     if stand_in != "\r":
         for node in tree.find_all((nodes.TemplateData, nodes.Const)):
             (field, value), *_ = node.iter_fields()
@@ -214,6 +230,3 @@ def _tree(source: str, bare: bool) -> nodes.Node:
         case nodes.Template(body=[nodes.Output(nodes=[lone])]) if not isinstance(lone, nodes.TemplateData):
             return lone
     return tree
-
-
-_SPELT = {"=": ". To compare, write =="}

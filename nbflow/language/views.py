@@ -194,13 +194,24 @@ def to_text(value: Any) -> str:
         return ""
     if isinstance(value, Table):
         budget.make(value.frame.size * 50)  # pandas pads each cell, and takes microseconds over it.
+        if value.frame.empty:  # pandas would write "Empty DataFrame" into someone's mail.
+            return " ".join(map(str, value.frame.columns))
         return value.frame.to_string(index=False, na_rep="")
     if isinstance(value, Column):
         value = value.items
     if isinstance(value, list | tuple | Mapping):
         budget.make(size_of(value))
-        value = export(value)
+        value = _readable(export(value))
     return str(value)
+
+
+def _readable(value: Any, depth: int = 20) -> Any:
+    """With Python's scalars for NumPy's, which a list would show as ``np.int64(3)``."""
+    if depth and type(value) in (list, tuple):
+        return type(value)(_readable(item, depth - 1) for item in value)
+    if depth and type(value) is dict:
+        return {_readable(key, 0): _readable(item, depth - 1) for key, item in value.items()}
+    return plain(value) if isinstance(value, np.generic) else value
 
 
 def quoted(text: str) -> str:

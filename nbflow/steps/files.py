@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar
@@ -38,6 +38,10 @@ class _Tables(settings.Table):
     """A table, or ``{sheet: table}``, which compiles to a list of each name and source."""
 
     info_text = "the name of a table, a template that gives one, or {sheet: table}"
+
+    def validate(self, obj: Any, value: Any) -> Any:
+        are_names = isinstance(value, list | tuple) and value and all(isinstance(name, str) for name in value)
+        return super().validate(obj, {name: name for name in value} if are_names else value)
 
     def accepts(self, value: Any) -> bool:
         return all(map(super().accepts, value.values() if isinstance(value, Mapping) else [value]))
@@ -195,9 +199,9 @@ class _Sending(_CsvWriting):
 class Write(_Sending):
     """Write a table as CSV, TSV, Excel, Parquet, JSON or JSON Lines, by the path's extension, whole or not at all.
 
-    ``{sheet: table}`` writes a workbook. Missing folders are made, and an old file is replaced. An index that is more
-    than row numbers is written too, unless ``index=False``. In CSV, text that a spreadsheet would run as a formula
-    gets a ``'`` in front, unless ``escape_formulas=False``.
+    ``{sheet: table}``, or a list of names, writes a workbook. Missing folders are made, and an old file is replaced.
+    An index that is more than row numbers is written too, unless ``index=False``. In CSV, text that a spreadsheet
+    would run as a formula gets a ``'`` in front, unless ``escape_formulas=False``.
 
     Example::
 
@@ -210,7 +214,7 @@ class Write(_Sending):
 
     def __init__(
         self,
-        table: Expression | Mapping[str, Expression],
+        table: Expression | Mapping[str, Expression] | Sequence[str],
         path: Expression | os.PathLike[str],
         *,
         connection: Storage | str | None = None,

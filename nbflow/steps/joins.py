@@ -9,7 +9,7 @@ import numpy as np
 from traitlets import TraitError
 
 from nbflow.engine.context import StepContext
-from nbflow.errors import DataError, plural
+from nbflow.errors import DataError, FlowError, plural
 from nbflow.language.values import cells
 from nbflow.model import settings
 from nbflow.model.step import Common, Step
@@ -62,6 +62,11 @@ class Lookup(TableStep):
         errors_into: str | None = None,
         **common: Unpack[Common],
     ) -> None:
+        if "how" in dict(common):
+            raise FlowError(
+                f"Step {common.get('name') or 'Lookup'!r}: it has no setting 'how'. It keeps the table's own rows, "
+                "as a left join does. For other joins use Sql, as in SELECT * FROM a FULL JOIN b USING (id)."
+            )
         super().__init__(table=table, other=other, on=on, columns=columns, into=into, errors_into=errors_into, **common)
 
     def run(self, ctx: StepContext) -> None:
@@ -86,7 +91,7 @@ class Lookup(TableStep):
             at: f"{'no row' if matches[at] == NO_MATCH else 'several rows'} in {name!r} with {', '.join(key)}"
             for at, *key in zip(bad.tolist(), *keys, strict=True)
         }
-        good = reject(ctx, rows, reasons)
+        good = reject(ctx, rows, reasons, "Make the key unique there, give errors_into, or use Sql for every match.")
         result, matches = keep(rows.frame, good).copy(deep=False), matches[good]
         for here, there in added.items():
             result[here] = take_with_gaps(other[there], matches).set_axis(result.index)

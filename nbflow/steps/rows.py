@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,10 +11,12 @@ import pandas as pd
 from traitlets import Bool, TraitError
 
 from nbflow.engine.context import StepContext
-from nbflow.errors import DataError, FlowError, NbflowError, plural
+from nbflow.engine.failures import Error
+from nbflow.errors import DataError, ExpressionError, FlowError, NbflowError, plural
 from nbflow.language.columns.evaluate import Errors, Rows
 from nbflow.language.columns.vectors import Mask
-from nbflow.language.templates import Value
+from nbflow.language.mismatches import mismatches
+from nbflow.language.templates import Condition, Value, is_template
 from nbflow.model import settings
 from nbflow.model.plan import Node
 from nbflow.model.step import Common, Step
@@ -41,14 +44,14 @@ class TableStep(Step):
             raise FlowError(f"{rejected!r} cannot take both the good rows and the bad. Give errors_into another name.")
 
 
-def reject(ctx: StepContext, rows: Rows, reasons: Mapping[int, str]) -> Mask:
+def reject(ctx: StepContext, rows: Rows, reasons: Mapping[int, str], fix: str = "") -> Mask:
     """Send the rows at these positions to ``errors_into``, or else fail on the first. Gives a mask of the others."""
     positions = sorted(reasons)
     if rows.tolerate:
         ctx.reject(ctx.compiled["errors_into"], rows.frame.take(positions), [reasons[at] for at in positions])
     elif positions:
         more = f" {plural(len(positions) - 1, 'more row')} failed too." if len(positions) > 1 else ""
-        raise DataError(f"{_place(rows, positions[0])}: {reasons[positions[0]].rstrip('.')}.{more}")
+        raise DataError(f"{_place(rows, positions[0])}: {reasons[positions[0]].rstrip('.')}.{more} {fix}".rstrip())
     good = np.ones(len(rows.frame), dtype=bool)
     good[positions] = False
     return good
@@ -74,8 +77,31 @@ def _reasons(rows: Rows, errors: Errors, what: str = "") -> dict[int, str]:
         cause = str(error) if isinstance(error, NbflowError) else f"{type(error).__name__}: {error}"
         reasons[position] = f"{what}: {cause}" if what else cause
         if not rows.tolerate:
-            raise DataError(f"{_place(rows, position)}: {reasons[position]}") from error
+            with _showing_own_line():
+                raise DataError(f"{_place(rows, position)}: {reasons[position]}") from error
     return reasons
+
+
+@contextmanager
+def _showing_own_line() -> Iterator[None]:
+    """Give an error that a user's function caused that function's traceback."""
+    try:
+        yield
+    except (DataError, ExpressionError) as error:
+        if error.__cause__ is not None and not isinstance(error.__cause__, NbflowError):
+            error.add_note(Error.of(error.__cause__, "", "").traceback)
+        raise
+
+
+def _answers(ctx: StepContext, rows: Rows, condition: Condition, **how: Any) -> tuple[Mask, Errors]:
+    for warning in dict.fromkeys(mismatches(condition, rows.frame, rows.scope)):
+        ctx.warn(warning)
+    with _showing_own_line() if condition.bindings else nullcontext():
+        return rows.answers(condition, **how)
+
+
+def _template_for(column: object) -> str:
+    return f"{{{{ this.{column} }}}}" if str(column).isidentifier() else f"{{{{ this[{column!r}] }}}}"
 
 
 class _Columns(settings.Templates):
@@ -141,6 +167,12 @@ class Select(TableStep):
             made[name] = _, errors = self._column(rows, name, value)
             reasons = _reasons(rows, errors, f"column {name!r}") | reasons
         good = reject(ctx, rows, reasons)
+        if self._looks_like_renaming(rows.frame):
+            old, new = next(iter(self.columns.items()))
+            ctx.warn(
+                f"Every value of column {old!r} is now the text {new!r}. To rename the column, write "
+                f'{{{new!r}: "{_template_for(old)}"}}. If the text is meant, write nf.literal({new!r}).'
+            )
         kept = keep(rows.frame if self.keep_others else rows.frame.iloc[:, :0], good)
         columns = {}
         for name, (column, errors) in made.items():
@@ -156,6 +188,20 @@ class Select(TableStep):
         ctx.put(ctx.compiled["into"], result)
         ctx.say(outcome(len(result), rows))
 
+    def _looks_like_renaming(self, frame: pd.DataFrame) -> bool:
+        """Whether ``columns`` reads as pandas' ``{old name: new name}``, which here would overwrite the values."""
+        if isinstance(self.columns, list) or not all(
+            name in frame.columns and type(text) is str and text and not is_template(text)
+            for name, text in self.columns.items()
+        ):
+            return False
+        # Setting a column such as a status is usual, and its values repeat.
+        sample = frame.head(1000)
+        return not self.keep_others or any(
+            len(values := sample[name].dropna().astype(str)) > 2 and not values.duplicated().any()
+            for name in self.columns
+        )
+
     @staticmethod
     def _column(rows: Rows, name: Hashable, value: Value | None) -> tuple[pd.Series[Any], Errors]:
         if value is None:
@@ -164,12 +210,12 @@ class Select(TableStep):
             need_columns(rows.frame, [name], rows.name)
             return rows.frame[name], {}
         if value.constant and type(text := value.source) is str and text in rows.frame.columns:
-            template = f"this.{text}" if text.isidentifier() else f"this[{text!r}]"
             raise DataError(
                 f"column {name!r} would hold the text {text!r} in every row, but {rows.name!r} has a column of that "
-                f'name. Write "{{{{ {template} }}}}" for the column, or nf.literal({text!r}) for the text.'
+                f'name. Write "{_template_for(text)}" for the column, or nf.literal({text!r}) for the text.'
             )
-        return rows.values(value)
+        with _showing_own_line() if value.bindings else nullcontext():
+            return rows.values(value)
 
 
 class Filter(TableStep):
@@ -191,7 +237,7 @@ class Filter(TableStep):
 
     def run(self, ctx: StepContext) -> None:
         rows = self.rows(ctx)
-        answers, errors = rows.answers(ctx.compiled["where"])
+        answers, errors = _answers(ctx, rows, ctx.compiled["where"])
         _reasons(rows, errors)
         result = keep(rows.frame, answers)
         ctx.put(ctx.compiled["into"], result)
@@ -245,7 +291,7 @@ class Split(TableStep):
         for name, condition in ctx.compiled["cases"].items():
             ctx.check()
             # A row that an earlier case took is not asked again, so that case can guard this one.
-            answers, errors = rows.answers(condition, only=left)
+            answers, errors = _answers(ctx, rows, condition, only=left)
             _reasons(rows, errors, f"case {name!r}")
             ctx.put(name, keep(rows.frame, answers))
             counts.append(f"{answers.sum():,} to {name!r}")
@@ -287,7 +333,7 @@ class Check(TableStep):
         reasons: dict[int, str] = {}
         for message, condition in ctx.compiled["rules"].items():
             ctx.check()
-            answers, errors = rows.answers(condition, strict=True)
+            answers, errors = _answers(ctx, rows, condition, strict=True)
             faults = _reasons(rows, errors, message)
             for position in np.flatnonzero(~answers).tolist():
                 reason = faults.get(position, message)

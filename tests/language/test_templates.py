@@ -212,3 +212,8 @@ def test_what_the_pipeline_raises_passes_through(error):
     with pytest.raises(type(error)) as raised:
         compile_expression("input.x | default(1)").render(Scope(Refusing(x=1), {}, {}))
     assert raised.value is error
+
+
+def test_text_shows_neither_numpy_types_nor_an_empty_dataframe():
+    assert render("got {{ input.body }} {{ [input.body] }}") == "got {'a': 1} [{'a': 1}]"
+    assert render("got {{ input.members[:0] }}") == "got id age name values"

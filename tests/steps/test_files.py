@@ -123,3 +123,8 @@ def test_a_wrong_option_is_refused_when_the_flow_is_built(step, cause):
 def test_every_option_is_in_the_signature_with_its_default(step, options):
     shown = {name: parameter.default for name, parameter in inspect.signature(step).parameters.items()}
     assert {option.name: option.default for option in fields(options)}.items() <= shown.items()
+
+
+def test_a_list_of_names_is_a_workbook_with_a_sheet_for_each():
+    done = run(nf.Write(["people", "few"], "a.xlsx"), nf.Read("a.xlsx", "back", sheet="few"), input={"few": PEOPLE[:1]})
+    assert (done.result.success_rows, done.output["back"].note.tolist()) == (3, ["Zoë"])

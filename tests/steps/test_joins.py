@@ -118,3 +118,9 @@ def test_sql_sees_periods_and_mixed_values_as_text():
     result = run(nf.Sql("SELECT month AS m, mixed FROM t", "out"), t=table)
     assert result.output["out"].to_dict("list") == {"m": ["2024-01", "2024-02"], "mixed": ["1", "a"]}
     assert "'mixed'" in result.warnings[0]
+
+
+def test_a_lookup_that_cannot_do_a_join_points_to_sql():
+    with pytest.raises(nf.FlowError, match="FULL JOIN"):
+        nf.Lookup("orders", "people", "who", how="outer")
+    assert "use Sql for every match" in run(nf.Lookup("orders", "people", "who"), orders=[{"who": 30}]).error.message

@@ -128,3 +128,32 @@ def test_row_count_assigns_a_variable():
 def test_mistakes_show_when_the_flow_is_built(make, words):
     with pytest.raises(nf.FlowError, match=words):
         nf.Flow("f", [make()])
+
+
+@pytest.mark.parametrize("make", [nf.Filter, lambda table, function: nf.Select(table, {"x": function})])
+def test_the_traceback_of_a_row_function_starts_at_its_own_line(make):
+    def initial(this):
+        return this.name[0] == "A"
+
+    error = run(make("t", initial)).error
+    assert "row 2 (id=2" in error.message
+    assert 'return this.name[0] == "A"' in error.traceback
+    assert "by_row" not in error.traceback
+
+
+def test_a_misspelt_column_in_a_row_function_shows_its_line_too():
+    error = run(nf.Filter("t", lambda this: this.agee > 0)).error
+    assert "Did you mean 'age'?" in error.message
+    assert "this.agee > 0" in error.traceback
+
+
+@pytest.mark.parametrize("keep_others", [False, True])
+def test_renaming_as_in_pandas_draws_a_warning_with_the_right_spelling(keep_others):
+    [warning] = run(nf.Select("t", {"id": "member"}, keep_others=keep_others)).warnings
+    assert """{'member': "{{ this.id }}"}""" in warning
+    assert not run(nf.Select("t", {"id": nf.literal("member")}, keep_others=keep_others)).warnings
+
+
+def test_setting_a_column_whose_values_repeat_is_no_renaming():
+    table = people().assign(status=["new", "new", "old"])
+    assert not run(nf.Select("t", {"status": "sent"}, keep_others=True), table).warnings
