@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
-import re
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
-from urllib.parse import unquote
 
-from nbflow.connections.credentials import protect_written
-from nbflow.engine.capture import running
+from nbflow.connections.credentials import is_private, protect_written
 from nbflow.errors import ActionError, FlowError
 from nbflow.language.secrets import MASK, Secret, mask, protect
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-_PRIVATE_WORDS = ("password", "passwd", "passphrase", "token", "secret", "api_key", "apikey")
-_PRIVATE_OPTIONS = ("account_key", "connection_string", "credential", "authorization", "customerkey")
-# Up to the last @, since people paste passwords that hold / or @ without encoding them. "host:21/" is no password.
-_URL_PASSWORD = re.compile(r"(://[^/:\[]*:)(?!\d+/)(.+)(@)")
-_QUERY_PASSWORD = re.compile(r"(?i)((?:password|passwd|pwd|token|secret)(?:=|%3D))((?:(?!%3B)[^&;])+)()")
 
 
 class Connection:
@@ -53,12 +43,12 @@ class Connection:
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         for name, value in (*zip(names, args, strict=False), *kwargs.items()):
             protect_written(value)
-            if _is_private(name):
+            if is_private(name):
                 protect(value)
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_private(name):
+        if is_private(name):
             protect(value)
         super().__setattr__(name, value)
 
@@ -91,13 +81,18 @@ class Connection:
 
     @classmethod
     def actions(cls) -> dict[str, bool]:
-        """Each action's name, and whether it writes."""
+        """Each action's name, and whether it writes.
+
+        Example::
+
+            nf.Storage.actions()
+        """
         return {name: member.writes for name, member in inspect.getmembers(cls) if hasattr(member, "writes")}
 
     def __repr__(self) -> str:
         taken = inspect.signature(type(self).__init__).parameters
         shown = [
-            f"{name}={MASK if _is_private(name) and not isinstance(value, Secret) else repr(value)}"
+            f"{name}={MASK if is_private(name) and not isinstance(value, Secret) else repr(value)}"
             for name, value in vars(self).items()
             if name in taken and value is not None
         ]
@@ -136,33 +131,6 @@ def _as_action(method: Method, writes: bool) -> Method:
     return cast(Method, opened)
 
 
-def _is_private(name: str) -> bool:
-    return any(word in name.lower() for word in _PRIVATE_WORDS)
-
-
-def hide_password(url: str) -> str:
-    """``url`` without its password, which is masked in all output from now on."""
-
-    def hide(found: re.Match[str]) -> str:
-        protect(found[2])
-        protect(unquote(found[2]))
-        return f"{found[1]}{MASK}{found[3]}"
-
-    return _URL_PASSWORD.sub(hide, _QUERY_PASSWORD.sub(hide, url))
-
-
-def hide_private(options: dict[str, Any]) -> dict[str, Any]:
-    """``options`` without the passwords in it at any depth, which are masked in all output from now on."""
-    shown = dict(options)
-    for name, value in options.items():
-        if isinstance(value, dict):
-            shown[name] = hide_private(value)
-        elif _is_private(str(name)) or any(word in str(name).lower() for word in _PRIVATE_OPTIONS):
-            protect(value)
-            shown[name] = value if isinstance(value, Secret) else MASK
-    return shown
-
-
 def failure(message: str, cause: BaseException) -> ActionError:
     """The error to raise, ``from None``, for a library's ``cause``, which it keeps as its ``__context__``.
 
@@ -171,23 +139,6 @@ def failure(message: str, cause: BaseException) -> ActionError:
     error = ActionError(mask(message))
     error.__context__ = cause
     return error
-
-
-def stop_if_cancelled() -> None:
-    """Raise if the step that made this call has timed out or been cancelled."""
-    if (ctx := running.get()) is not None:
-        ctx.check()
-
-
-def in_dry_run() -> bool:
-    """Whether this call is made by a step of a dry run."""
-    return (ctx := running.get()) is not None and ctx.dry_run
-
-
-def on_cancel(interrupt: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
-    """Call ``interrupt``, from another thread, if the calling step times out or is cancelled during the block."""
-    ctx = running.get()
-    return contextlib.nullcontext() if ctx is None else ctx.on_cancel(interrupt)
 
 
 def check_timeout(owner: str, timeout: object) -> None:

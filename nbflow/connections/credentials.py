@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from itertools import pairwise
+from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from nbflow.language.secrets import protect
+from nbflow.language.secrets import MASK, Secret, protect
 from nbflow.language.templates import is_template
 
 _CREDENTIAL = re.compile(
@@ -16,6 +17,11 @@ _CREDENTIAL = re.compile(
 _BOOKMARK = re.compile(r"(page|paging|pagination|next|continuation|skip|delta|sync)[-_]?token$")
 _LOGIN = re.compile(r"[^/]*//[^/:]*:([^/]*)@")
 _URL = re.compile(r"\S*://")
+_PRIVATE_WORDS = ("password", "passwd", "passphrase", "token", "secret", "api_key", "apikey")
+_PRIVATE_OPTIONS = ("account_key", "connection_string", "credential", "authorization", "customerkey")
+# Up to the last @, since people paste passwords that hold / or @ without encoding them. "host:21/" is no password.
+_URL_PASSWORD = re.compile(r"(://[^/:\[]*:)(?!\d+/)(.+)(@)")
+_QUERY_PASSWORD = re.compile(r"(?i)((?:password|passwd|pwd|token|secret)(?:=|%3D))((?:(?!%3B)[^&;])+)()")
 
 
 def protect_credential(name: object, value: object) -> None:
@@ -58,3 +64,30 @@ def protect_arguments(argv: object) -> None:
             # psql's --no-password takes no value.
             elif not name.startswith("--no-") and isinstance(following, str) and not following.startswith("-"):
                 protect_written({name: following})
+
+
+def is_private(name: str) -> bool:
+    return any(word in name.lower() for word in _PRIVATE_WORDS)
+
+
+def hide_password(url: str) -> str:
+    """``url`` without its password, which is masked in all output from now on."""
+
+    def hide(found: re.Match[str]) -> str:
+        protect(found[2])
+        protect(unquote(found[2]))
+        return f"{found[1]}{MASK}{found[3]}"
+
+    return _URL_PASSWORD.sub(hide, _QUERY_PASSWORD.sub(hide, url))
+
+
+def hide_private(options: dict[str, Any]) -> dict[str, Any]:
+    """``options`` without the passwords in it at any depth, which are masked in all output from now on."""
+    shown = dict(options)
+    for name, value in options.items():
+        if isinstance(value, dict):
+            shown[name] = hide_private(value)
+        elif is_private(str(name)) or any(word in str(name).lower() for word in _PRIVATE_OPTIONS):
+            protect(value)
+            shown[name] = value if isinstance(value, Secret) else MASK
+    return shown

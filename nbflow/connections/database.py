@@ -12,15 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from nbflow.connections.base import (
-    Connection,
-    action,
-    check_timeout,
-    failure,
-    hide_password,
-    in_dry_run,
-    stop_if_cancelled,
-)
+from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.caller import in_dry_run, stop_if_cancelled
+from nbflow.connections.credentials import hide_password
 from nbflow.errors import ActionError, FlowError, NbflowError, require, suggest
 from nbflow.language.secrets import MASK, Secret, mask, protect, reveal
 from nbflow.tables.frames import as_table

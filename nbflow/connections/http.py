@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
 from nbflow.connections import urls
-from nbflow.connections.base import Connection, action, check_timeout, failure, stop_if_cancelled
+from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.caller import pause, result_of, stop_if_cancelled
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.credentials import protect_credential
 from nbflow.connections.payloads import encode_body, encode_headers
 from nbflow.connections.replies import Reply, StatusError, decompress, excerpt
-from nbflow.connections.waiting import pause, result_of
 from nbflow.errors import ActionError, FlowError, plural, require
 from nbflow.language.secrets import Secret, mask, protect, reveal
 
@@ -154,7 +154,12 @@ class Http(Connection):
         fail_on: Collection[str | int] = FAILING,
         follow_redirects: bool = True,
     ) -> dict[str, Any]:
-        """Send one request, as ``HttpRequest`` does, and give ``{"status", "headers", "body"}``."""
+        """Send one request, as ``HttpRequest`` does, and give ``{"status", "headers", "body"}``.
+
+        Example::
+
+            nf.Http("https://api.example.org/v1").request("/members", params={"limit": 10})["body"]
+        """
         request = self.prepare(url, method=method, json=json, body=body, params=params, headers=headers)
         return self.send(request, fail_on, follow_redirects).as_dict()
 
@@ -261,6 +266,11 @@ class Http(Connection):
         if request.at_home and urls.same_server(reveal(self.base_url).strip() or request.url, request.url):
             return " Check the credentials and what they allow."
         return " This is not the server that the credentials were given for, so they were not sent."
+
+
+def asked_wait(error: Exception) -> float:
+    """The seconds for which the server that gave this error wants to be left alone."""
+    return min(error.retry_after or 0, MAX_RETRY_AFTER) if isinstance(error, StatusError) else 0
 
 
 def _fails(status: int, fail_on: Collection[str | int]) -> bool:

@@ -62,7 +62,13 @@ class Imis(Connection):
 
     @action(writes=False)
     def iqa(self, query: str, parameters: Filters = None) -> pd.DataFrame:
-        """Every row of a saved query. ``parameters`` is a dict of filters by name, or a list of them in order."""
+        """Every row of a saved query. ``parameters`` is a dict of filters by name, or a list of them in order.
+
+        Example::
+
+            imis = nf.Imis("https://members.example.org", "sync", nf.secret("IMIS_PW"))
+            imis.iqa("$/Feeds/Members", {"Region": "EU"})
+        """
         reading = Reading(self, query, parameters)
         while not reading.done:
             reading.add(reading.ask())

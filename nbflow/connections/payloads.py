@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import pandas as pd
 
+from nbflow.connections.caller import remark
 from nbflow.connections.credentials import protect_credential
 from nbflow.errors import DataError, ExpressionError
 from nbflow.language.filters import jsonable
@@ -62,7 +63,9 @@ def encode_body(json_value: Any, body: Any) -> tuple[bytes | None, str | None]:
         case bytes() | bytearray():
             return bytes(body), "application/octet-stream"
         case pd.DataFrame():
-            return table_bytes(body, "body.csv").data, "text/csv; charset=utf-8"
+            written = table_bytes(body, "body.csv")
+            remark(written.notes, written.warnings)
+            return written.data, "text/csv; charset=utf-8"
         case Mapping():
             return urlencode(form_pairs(body)).encode(), "application/x-www-form-urlencoded"
     raise DataError(f"body must be text, bytes, a table or a dict of form fields, not {type(body).__name__}. Use json.")

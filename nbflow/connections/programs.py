@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import subprocess
@@ -10,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
-from nbflow.connections.base import stop_if_cancelled
-from nbflow.connections.waiting import POLL_SECONDS
+from nbflow.connections.caller import stop_if_cancelled
+from nbflow.engine.threads import POLL_SECONDS
 from nbflow.errors import ActionError
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -29,8 +30,12 @@ def run_program(
     except (OSError, ValueError) as error:
         raise ActionError(_why_not_started(argv[0], cwd, error)) from None
     stdout, stderr = bytearray(), bytearray()
-    jobs = [(_drain, process.stdout, stdout), (_drain, process.stderr, stderr), (_feed, process.stdin, stdin)]
-    threads = [threading.Thread(target=job, args=args, name="nbflow-command", daemon=True) for job, *args in jobs]
+    thread_for = functools.partial(threading.Thread, name="nbflow-command", daemon=True)
+    threads = [
+        thread_for(target=_drain, args=(process.stdout, stdout)),
+        thread_for(target=_drain, args=(process.stderr, stderr)),
+        thread_for(target=_feed, args=(process.stdin, stdin)),
+    ]
     try:
         for thread in threads:
             thread.start()

@@ -11,10 +11,10 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from nbflow.connections.base import Connection, action, check_timeout, failure, stop_if_cancelled
+from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.caller import remark, result_of, stop_if_cancelled
 from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_context
 from nbflow.connections.letters import Addresses, Letter, compose
-from nbflow.connections.waiting import result_of
 from nbflow.errors import FlowError
 from nbflow.language.secrets import Secret, reveal
 
@@ -74,7 +74,13 @@ class Smtp(Connection):
         bcc: Addresses = (),
         html: str | None = None,
     ) -> None:
-        """Send a message to all of its recipients, or to none. ``attach`` maps file names to text, bytes or tables."""
+        """Send a message to all of its recipients, or to none. ``attach`` maps file names to text, bytes or tables.
+
+        Example::
+
+            mail = nf.Smtp("smtp.example.org", username="sync", password=nf.secret("SMTP_PW"))
+            mail.send("sync@example.org", "team@example.org", "Done", "All sent.")
+        """
         self.deliver(compose(sender, to, subject, body, attach, cc=cc, bcc=bcc, html=html))
 
     def deliver(self, letter: Letter) -> None:
@@ -83,6 +89,7 @@ class Smtp(Connection):
         session = _Session(self, letter)
         threading.Thread(target=session.run, name="nbflow-smtp", daemon=True).start()
         result_of(session.outcome, abort=session.abort)
+        remark(letter.notes, letter.warnings)
 
 
 class _Session:

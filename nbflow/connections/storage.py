@@ -15,18 +15,11 @@ from urllib.parse import urlsplit
 
 import pandas as pd
 
-from nbflow.connections.base import (
-    Connection,
-    action,
-    check_timeout,
-    failure,
-    hide_password,
-    hide_private,
-    stop_if_cancelled,
-)
+from nbflow.connections.base import Connection, action, check_timeout, failure
+from nbflow.connections.caller import remark, stop_if_cancelled
+from nbflow.connections.credentials import hide_password, hide_private
 from nbflow.connections.filesystems.paths import UNFINISHED, inside
 from nbflow.connections.filesystems.site import SERVER_OPTIONS, Site, open_site, scheme_of
-from nbflow.engine.capture import running
 from nbflow.errors import ActionError, FlowError, NbflowError, suggest
 from nbflow.language.secrets import Secret, mask, reveal
 
@@ -254,11 +247,7 @@ def _as_bytes(data: object, path: Path) -> bytes:
         from nbflow.tables.writing import table_bytes
 
         written = table_bytes(data, os.fspath(path))
-        if (ctx := running.get()) is not None:
-            for note in written.notes:
-                ctx.log(note)
-            for warning in written.warnings:
-                ctx.warn(warning)
+        remark(written.notes, written.warnings)
         return written.data
     raise ActionError(f"upload takes text, bytes or a table, not {type(data).__name__}.")
 

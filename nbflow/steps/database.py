@@ -118,6 +118,11 @@ class Load(Step):
             ctx.reject(self.errors_into, table.iloc[refused], loaded.refused.values())
             if refused and (name := ctx.compiled["table"].name):
                 ctx.put(name, table.iloc[np.delete(np.arange(len(table)), refused)])
+        if loaded.deferred:
+            ctx.say(f"Loaded 0 rows. {target!r} will be created when there are rows to tell its columns and types.")
+            return
+        for column, why in loaded.guessed.items():
+            ctx.warn(f"column {column!r} {why}, so it is text in the new table {target!r}. For another type, alter it.")
         if self.key and self.mode == "append" and not loaded.created:
             ctx.warn('it appends, so key does not keep a row from being added twice. For that, use mode="upsert".')
         new = "the new table " if loaded.created else ""

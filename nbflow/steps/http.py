@@ -1,31 +1,31 @@
-"""Steps that call web APIs."""
+"""The step that calls web APIs."""
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field
+from typing import Any, Self, Unpack
 
 import pandas as pd
 from traitlets import Bool
 
 from nbflow.connections import urls
+from nbflow.connections.caller import with_notes
 from nbflow.connections.credentials import protect_written
-from nbflow.connections.http import FAILING, MAX_RETRY_AFTER, READS, Http, Request
-from nbflow.connections.imis import Imis, Reading
+from nbflow.connections.http import FAILING, READS, Http, Request, asked_wait
 from nbflow.connections.replies import Reply, StatusError
 from nbflow.engine.context import StepContext
 from nbflow.errors import ActionError, DataError, ExpressionError, FlowError, plural
 from nbflow.language.scope import Scope
 from nbflow.language.secrets import Secret
-from nbflow.language.templates import TemplateValue, Value, is_template
+from nbflow.language.templates import is_template
 from nbflow.language.views import describe
 from nbflow.model.plan import Node
 from nbflow.model.settings import Connected, Count, Name, Property, Setting, Table, Template, Text
 from nbflow.model.step import Common, Step
+from nbflow.steps.paging import MAX_EMPTY_PAGES, Chain, Response, as_rows, following_request, sign_of_more
 from nbflow.tables.frames import as_table, show_row
 
 MAX_PAGES = 10_000
@@ -73,8 +73,7 @@ class _Progress:
     rejected: dict[int, str] = field(default_factory=dict)
     # Of the chain of pages that is being followed:
     following: Request | None = None
-    asked: set[str] = field(default_factory=set)
-    digests: set[bytes] = field(default_factory=set)
+    chain: Chain = field(default_factory=Chain)
 
 
 class HttpRequest(Step):
@@ -111,7 +110,15 @@ class HttpRequest(Step):
     follow_redirects = Bool(True, help="False takes a redirect as the answer.")
 
     family = "network"
-    retries_itself = True
+
+    def __new__(cls, *values: Any, **settings: Any) -> Self:
+        # The other steps that take a connection take it first.
+        if values and isinstance(values[0], Http):
+            raise FlowError(
+                f"Step {settings.get('name') or cls.__name__!r}: the URL comes first. "
+                'Write HttpRequest("/path", connection=api).'
+            )
+        return super().__new__(cls, *values, **settings)
 
     def __init__(
         self,
@@ -205,7 +212,7 @@ class HttpRequest(Step):
             message += f"; got {plural(len(progress.rows), 'row')}"
         elif self.into:
             ctx.put(self.into, progress.replies[0] if self.table is self.next_page is None else progress.replies)
-        ctx.say(f"{message}.")
+        ctx.say(with_notes(f"{message}."))
 
     def _starts(self, table: pd.DataFrame) -> range:
         return range(0, len(table), self.batch_size or BATCH_SIZE)
@@ -256,20 +263,24 @@ class HttpRequest(Step):
         request = progress.following or self._prepare(http, ctx, scope)
         while True:
             reply = self._send(http, ctx, request)
-            answered = scope.with_names(response={**reply.as_dict(), "links": reply.links, "url": reply.url})
+            answered = scope.with_names(response=Response(reply.as_dict(), links=reply.links, url=reply.url))
             with _reading(ctx, reply):
-                rows = [] if self.rows is None else _rows(ctx.compiled["rows"].render(answered))
-                following = _following(ctx.compiled["next_page"], answered, request, reply)
+                rows = [] if self.rows is None else as_rows(ctx.compiled["rows"].render(answered))
+                following = following_request(ctx.compiled["next_page"], answered, request, reply)
             if self.next_page is not None:
-                self._check_page(request, reply, following, bool(rows or self.rows is None), progress)
-            elif self.rows is not None and "next" in reply.links:
-                ctx.warn('the reply has more pages. Add next_page="{{ response.links.next | default(none) }}".')
+                empty = self.rows is not None and not rows
+                most_empty = MAX_EMPTY_PAGES if self.max_pages == MAX_PAGES else self.max_pages
+                progress.chain.add(request, reply, following, empty=empty, most=self.max_pages, most_empty=most_empty)
+            # Paging that ends later than at the first page works, and ends where its author chose.
+            if rows and following is None and len(progress.chain.asked) <= 1 and (sign := sign_of_more(reply)):
+                fix = "Add next_page to read them" if self.next_page is None else "Check next_page, which gave none"
+                ctx.warn(f"the reply has more pages ({sign} says so), whose rows were not read. {fix}.")
             progress.rows += rows
             progress.replies += [reply.as_dict()] if self.into and self.rows is None else []
             progress.summary, progress.following = reply.summary(), following
             progress.answered += 1
             if following is None:
-                progress.asked, progress.digests = set(), set()
+                progress.chain = Chain()
                 return reply
             if self.table is None:
                 ctx.progress(progress.answered)
@@ -278,58 +289,7 @@ class HttpRequest(Step):
     def _send(self, http: Http, ctx: StepContext, request: Request) -> Reply:
         # An error page in place of a page would pass for the last one, whatever fail_on lets through.
         fail_on = self.fail_on if self.next_page is None else (*self.fail_on, *FAILING)
-        return ctx.retrying(lambda: http.send(request, fail_on, self.follow_redirects), _asked_wait)
-
-    def _check_page(
-        self, request: Request, reply: Reply, following: Request | None, filled: bool, progress: _Progress
-    ) -> None:
-        progress.asked.add(request.url)
-        page, digest = len(progress.asked), hashlib.sha256(reply.content).digest()
-        if filled and digest in progress.digests:
-            fault = "repeats an earlier page. Check that next_page gives what this server expects."
-        elif following and following.url in progress.asked:
-            fault = "leads to a page that was already read, so the pages repeat. Make next_page give none at the end."
-        elif following and page >= self.max_pages:
-            fault = f"is not the last, and the limit is {plural(self.max_pages, 'page')}. Raise max_pages."
-        else:
-            progress.digests.add(digest)
-            return
-        raise ActionError(f"page {page:,} of {request} {fault}")
-
-
-class FetchIqa(Step):
-    """Fetch every row of a saved iMIS query. ``parameters`` is a dict of filters by name, or a list of them in order.
-
-    Example::
-
-        imis = nf.Imis("https://members.example.org", "sync", nf.secret("IMIS_PW"))
-        nf.FetchIqa(imis, "$/Feeds/Members", into="members", parameters={"Region": "EU"})
-    """
-
-    connection = Connected(Imis, required=True, help="The iMIS site.")
-    query = Text(required=True, help="The query's path, such as $/Feeds/Members.")
-    into = Property(required=True, help="The property that gets the table.")
-    parameters = Template(help="The query's filters: a dict by name, or a list in order.")
-
-    family = "network"
-    retries_itself = True
-
-    def __init__(
-        self, connection: Imis | str, query: Any, into: str, parameters: Any = None, **common: Unpack[Common]
-    ) -> None:
-        super().__init__(connection, query, into, parameters, **common)
-
-    def summary(self) -> str:
-        return self.query if isinstance(self.query, str) else ""
-
-    def run(self, ctx: StepContext) -> None:
-        site = ctx.connection(ctx.compiled["connection"])
-        reading = ctx.kept.setdefault("reading", Reading(site, ctx.text("query"), ctx.render("parameters")))
-        while not reading.done:
-            reading.add(ctx.retrying(reading.ask, _asked_wait))
-            ctx.progress(len(reading.rows), reading.total)
-        ctx.put(self.into, reading.table())
-        ctx.say(f"Fetched {plural(len(reading.rows), 'row')} in {plural(reading.pages, 'page')}.")
+        return ctx.retrying(lambda: http.send(request, fail_on, self.follow_redirects), asked_wait)
 
 
 def _is_about_rows(error: Exception) -> bool:
@@ -337,10 +297,6 @@ def _is_about_rows(error: Exception) -> bool:
     if isinstance(error, StatusError):
         return error.status >= 400 and error.status not in _REFUSED_LOGIN
     return isinstance(error, DataError)
-
-
-def _asked_wait(error: Exception) -> float:
-    return min(error.retry_after or 0, MAX_RETRY_AFTER) if isinstance(error, StatusError) else 0
 
 
 @contextmanager
@@ -353,28 +309,3 @@ def _reading(ctx: StepContext, reply: Reply) -> Iterator[None]:
         if isinstance(error, ExpressionError | DataError):
             raise ExpressionError(f"{error} {reply.describe()}") from None
         raise
-
-
-def _rows(found: Any) -> list[Any]:
-    if isinstance(found, pd.DataFrame):
-        return found.to_dict("records")
-    if not isinstance(found, list | tuple):
-        fix = " If that means no rows, add `or []`." if found is None else ""
-        raise DataError(f"rows gave {describe(found)}, not a list of dicts.{fix}")
-    if strays := [row for row in found if not isinstance(row, Mapping)]:
-        raise DataError(f"rows gave a list that holds {describe(strays[0])}, not only dicts.")
-    return list(found)
-
-
-def _following(next_page: Value, scope: Scope, request: Request, reply: Reply) -> Request | None:
-    found = next_page.render(scope)
-    if found is None or found is False:
-        return None
-    if isinstance(found, Mapping):
-        if all(value is None or value == "" for value in found.values()):
-            return None
-        return replace(request, url=urls.with_params(request.url, found))
-    if not isinstance(found, str):
-        raise DataError(f"next_page gave {describe(found)}. It must give a URL, a dict such as {{'page': 2}}, or none.")
-    link = (next_page.render_text(scope, urls.escape) if isinstance(next_page, TemplateValue) else found).strip()
-    return replace(request, url=reply.url).to(link) if link else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any, Unpack
 
+from nbflow.connections.caller import with_notes
 from nbflow.connections.letters import Letter, compose
 from nbflow.connections.smtp import Smtp
 from nbflow.engine.context import StepContext
@@ -78,9 +79,7 @@ class Email(Step):
     def run(self, ctx: StepContext) -> None:
         letter = self._compose(ctx)
         ctx.connection(ctx.compiled["connection"]).deliver(letter)
-        for warning in letter.warnings:
-            ctx.warn(warning)
-        ctx.say(" ".join([f"Sent {letter}.", *letter.notes]))
+        ctx.say(with_notes(f"Sent {letter}."))
 
     def _compose(self, ctx: StepContext) -> Letter:
         scope = ctx.scope()

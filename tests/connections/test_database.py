@@ -229,5 +229,5 @@ def test_a_wrong_url_says_what_to_change(url, message):
 @pytest.mark.parametrize(("package", "extra"), [("sqlalchemy", "sql"), ("psycopg", "postgres")])
 def test_a_missing_package_gives_its_install_command(package, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(StepError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(StepError, match=rf"'{extra}' extra. Run: pip install .*{package}"):
         Database("postgresql://127.0.0.1:1/x").query("SELECT 1")

@@ -19,6 +19,7 @@ from nbflow.errors import ActionError, FlowError, StepError
 from nbflow.language.secrets import mask, secret
 from tests.support.file_servers import ftp_server, s3_server, sftp_server
 from tests.support.system import need
+from tests.support.web import web_server
 
 SERVERS = {
     "ftp": ftp_server,
@@ -259,5 +260,21 @@ def test_a_wrong_definition_is_refused_at_once(url, options, message):
 )
 def test_a_missing_package_gives_its_install_command(url, package, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(StepError, match=rf'pip install "\.\[{extra}\]"'):
+    with pytest.raises(StepError, match=rf"'{extra}' extra. Run: pip install .*{package}"):
         Storage(url).list()
+
+
+def test_s3_hangs_up_when_the_connection_closes_and_not_when_it_is_collected():
+    import psutil
+
+    def sockets(port):
+        found = psutil.Process().net_connections()
+        return [each for each in found if each.raddr and each.raddr.port == port]
+
+    with web_server() as server:
+        storage = Storage("s3://feeds", key="dummy-key", secret="dummy-secret", endpoint_url=server.script(b"id").url)
+        with storage:
+            assert storage.download("a.csv") == b"id"
+            held = storage._site.fs
+            assert sockets(server.server_port)
+        assert not sockets(server.server_port), held

@@ -184,3 +184,9 @@ def test_a_dry_run_shows_the_command_and_runs_only_one_that_reads():
     done = run(python("open('a', 'w')", "x y"), python("open('b', 'w').close()", writes=False), dry_run=True)
     assert done["Command"].message.endswith("'x y'.")
     assert (Path("a").exists(), Path("b").exists()) == (False, True)
+
+
+def test_a_table_that_an_action_uploads_has_its_escapes_counted_in_the_message():
+    step = nf.Action(nf.Storage("out"), "upload", {"data": "rows", "path": "a.csv"})
+    done = nf.Flow("f", step).run(input={"rows": pd.DataFrame({"note": ["=A1"]})})
+    assert done["Action"].message.startswith("Storage.upload is done. Escaped 1 value")

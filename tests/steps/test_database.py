@@ -180,3 +180,27 @@ def test_parallel_loads_share_a_database_that_closes_with_the_run(pg):
 def test_a_wrong_step_is_refused_when_the_flow_is_built(make, message):
     with pytest.raises(nf.FlowError, match=message):
         nf.Flow("f", make(), connections={"db": nf.Database("sqlite://"), "files": nf.Storage(".")})
+
+
+def test_a_night_with_no_rows_does_not_fix_the_columns_and_types_of_new_tables(db):
+    steps = [
+        nf.Select("orders", {"id": "{{ this.id }}", "n": "{{ this.n | int }}"}, errors_into="bad"),
+        nf.Load(db, "orders", "orders"),
+        nf.Load(db, "bad", "bad", name="Keep"),
+    ]
+    flow = nf.Flow("f", steps)
+    assert "will be created when there are rows" in flow.run(input={"orders": []})["Keep"].message
+    flow.run(input={"orders": [{"id": 1, "n": "5"}, {"id": 2, "n": "x"}]})
+    assert (rows(db, "SELECT * FROM orders"), rows(db, "SELECT id, n FROM bad")) == ([(1, 5)], [(2, "x")])
+
+
+def test_a_new_column_that_is_text_for_want_of_a_type_draws_a_warning(pg):
+    table = pd.DataFrame({"id": [1, 2], "amount": [1.5, "n/a"], "note": [None, None], "name": ["a", None]})
+    flow = nf.Flow("f", nf.Load(pg, "t", "t"))
+    mixed, blank = flow.run(input={"t": table.astype({"name": object})}).warnings
+    assert "'amount' mixes text and other values" in mixed and "'note' has no values" in blank
+    assert flow.run(input={"t": table}).warnings == []
+
+
+def test_appending_a_key_that_is_there_points_to_upsert(shop):
+    assert 'mode="upsert"' in run(shop, nf.Load("db", [{"id": 9, "n": 1}], "orders")).error.message

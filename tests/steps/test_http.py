@@ -234,3 +234,51 @@ def test_credentials_written_out_in_a_step_are_masked(web):
     done = run(nf.HttpRequest(f"{web.url}/?sig=MARKED-2", body=form, headers={"X-Api-Key": "MARKED-3"}))
     assert "token_type=plain" in done.error.message
     assert "MARKED" not in done.error.message
+
+
+def test_a_function_reads_the_response_as_a_template_does(web):
+    url = web.script(page(1, "/2"), page(2)).url
+    rows, following = lambda response: response.body["items"], lambda response: response["body"]["next"]
+    assert ids(run(nf.HttpRequest(url, rows=rows, next_page=following, into="got"))) == [1, 2]
+
+
+@pytest.mark.parametrize("next_page", [None, "{{ response.body.nxt | default(none) }}"])
+@pytest.mark.parametrize(
+    ("more", "sign"),
+    [
+        ({"next": "/2"}, "response.body.next"),
+        ({"hasMore": True}, "response.body.hasMore"),
+        ({"meta": {"next_cursor": "c"}}, "response.body.meta.next_cursor"),
+        ({"@odata.nextLink": "/2"}, "response.body['@odata.nextLink']"),
+        ({"next": None}, None),
+        ({"has_more": False, "next_cursor": "c"}, None),
+    ],
+)
+def test_stopping_at_a_first_page_that_tells_of_more_draws_a_warning(web, next_page, more, sign):
+    url = web.script({"items": [{"id": 1}], **more}).url
+    warnings = run(nf.HttpRequest(url, **PAGED | {"next_page": next_page})).warnings
+    assert [f"({sign} says so)" in warning for warning in warnings] == ([True] if sign else [])
+
+
+def test_counting_pages_past_the_end_fails_soon_unless_max_pages_allows_it(web, monkeypatch):
+    monkeypatch.setattr("nbflow.steps.http.MAX_EMPTY_PAGES", 3)
+
+    def answer(request):
+        number = int(request.query.get("page", 1))
+        return {"items": [{"id": number}] if number in (1, 4, 9) else [], "next": number + 1 if number < 9 else None}
+
+    paged = PAGED | {"next_page": {"page": "{{ response.body.next }}"}}
+    assert "the last of 3 pages with no rows" in run(nf.HttpRequest(web.script(answer).url, **paged)).error.message
+    assert len(web.seen) == 7
+    assert ids(run(nf.HttpRequest(web.url, **paged, max_pages=50))) == [1, 4, 9]
+
+
+def test_a_connection_in_first_place_is_told_where_it_goes():
+    with pytest.raises(nf.FlowError, match="connection=api"):
+        nf.HttpRequest(nf.Http("https://api.example.org"), "/members")
+
+
+def test_a_table_sent_as_csv_has_its_escapes_counted_in_the_message(web):
+    done = run(nf.HttpRequest(web.url, body="{{ input.notes }}"), notes=pd.DataFrame({"note": ["=A1"]}))
+    assert web.seen[0].body == b"note\n'=A1\n"
+    assert "Escaped 1 value" in done["HttpRequest"].message

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import ftplib
 import io
-import os
 import posixpath
 import socket
 import ssl
@@ -17,6 +16,8 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from fsspec.implementations.ftp import FTPFileSystem
+
+from nbflow.connections.certificates import Verify, client_context
 
 _IMPLICIT_TLS_PORT = 990
 _LAST_WORD_SECONDS = 3
@@ -55,7 +56,7 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
         acct: str | None = None,
         encoding: str = "utf-8",
         tls: bool | str = False,
-        verify: bool | str | os.PathLike[str] | ssl.SSLContext = True,
+        verify: Verify = True,
     ) -> None:
         self.verify = verify
         self.ftp = ftplib.FTP()
@@ -69,7 +70,7 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
     def _connect(self) -> None:
         if self.tls:
             client = _ImplicitTls if self.tls == "implicit" or self.port == _IMPLICIT_TLS_PORT else _ExplicitTls
-            self.ftp = client(context=_tls_context(self.verify), timeout=self.timeout, encoding=self.encoding)
+            self.ftp = client(context=client_context(self.verify), timeout=self.timeout, encoding=self.encoding)
         else:
             self.ftp = ftplib.FTP(timeout=self.timeout, encoding=self.encoding)
         self.ftp.connect(self.host, self.port)
@@ -192,14 +193,3 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
 
 def _moment(stamp: str) -> datetime:
     return datetime.strptime(stamp.strip()[:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC)
-
-
-def _tls_context(verify: bool | str | os.PathLike[str] | ssl.SSLContext) -> ssl.SSLContext:
-    if isinstance(verify, ssl.SSLContext):
-        return verify
-    if not isinstance(verify, bool) and not os.path.isfile(verify):
-        raise ValueError(f"verify names the certificate file {os.fspath(verify)!r}, which does not exist")
-    context = ssl.create_default_context(cafile=None if isinstance(verify, bool) else verify)
-    if verify is False:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context

@@ -184,6 +184,17 @@ class ObjectSite(Site):
         self.fs.rm_file(source)
 
 
+class S3Site(ObjectSite):
+    def close(self) -> None:
+        from fsspec.asyn import sync
+
+        # s3fs has no public way, and would keep its sockets until it is collected.
+        if (client := getattr(self.fs, "_s3creator", None)) is not None:
+            sync(self.fs.loop, client.__aexit__, None, None, None)
+            # Its finalizer will exit the client again, which not every release of aiobotocore bears.
+            client.__aexit__ = contextlib.AsyncExitStack().__aexit__
+
+
 def scheme_of(url: str) -> str:
     """``"ftp"``, ``"s3"`` and so on; ``"file"`` for a folder."""
     scheme, found, _ = url.partition("://")
@@ -199,7 +210,7 @@ def open_site(url: str, options: dict[str, Any], timeout: float) -> Site:
         return LocalSite(Folder(), posixpath.normpath(Folder._strip_protocol(url)))
     if scheme in SERVER_OPTIONS:
         return _open_server(scheme, url, options, timeout)
-    if scheme in ("s3", "s3a"):
+    if is_s3 := scheme in ("s3", "s3a"):
         require("s3fs", "s3", "Storage on S3")
         options = _s3_options(dict(options), timeout)
 
@@ -207,7 +218,7 @@ def open_site(url: str, options: dict[str, Any], timeout: float) -> Site:
 
     fs, root = fsspec.url_to_fs(url, **{"skip_instance_cache": True, "use_listings_cache": False, **options})
     renames = not fs.async_impl and type(fs).mv is not fsspec.AbstractFileSystem.mv
-    return (Site if renames else ObjectSite)(fs, root)
+    return (S3Site if is_s3 else Site if renames else ObjectSite)(fs, root)
 
 
 def _open_server(scheme: str, url: str, options: dict[str, Any], timeout: float) -> Site:
@@ -226,7 +237,7 @@ def _open_server(scheme: str, url: str, options: dict[str, Any], timeout: float)
         from nbflow.connections.filesystems.sftp import Sftp
 
         system = Sftp
-    return ServerSite(lambda: system(parts.hostname, timeout=timeout, **options), unquote(parts.path))
+    return ServerSite(lambda: system(parts.hostname or "", timeout=timeout, **options), unquote(parts.path))
 
 
 def _s3_options(options: dict[str, Any], timeout: float) -> dict[str, Any]:

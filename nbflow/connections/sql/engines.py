@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from nbflow.connections.base import on_cancel, stop_if_cancelled
+from nbflow.connections.caller import on_cancel, stop_if_cancelled
 from nbflow.errors import ActionError, require
 from nbflow.language.secrets import protect
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from nbflow.connections.base import stop_if_cancelled
+from nbflow.connections.caller import stop_if_cancelled
 from nbflow.connections.sql.engines import cause_of
-from nbflow.connections.sql.targets import Target, find_target
+from nbflow.connections.sql.targets import Target, find_target, guessed_columns
 from nbflow.connections.sql.values import column_for_driver
 from nbflow.connections.sql.writers import Rows, Write, writer
 from nbflow.errors import DataError, suggest
@@ -32,6 +32,10 @@ class Loaded:
     rows: int
     refused: dict[int, str]
     created: bool
+    #: Whether the target is still missing, because there were no rows to tell its columns.
+    deferred: bool = False
+    #: Why columns of a new target were made text.
+    guessed: dict[str, str] = field(default_factory=dict)
 
 
 def load(
@@ -46,7 +50,7 @@ def load(
             raise DataError(f"the key {column!r} is not a column of the table. {suggest(column, table.columns)}")
     target = find_target(connection, name, table, key)
     if target is None:
-        return Loaded(0, {}, created=False)
+        return Loaded(0, {}, created=False, deferred=True)
     if mode == "replace":
         connection.execute(target.clause().delete())
     elif set_aside and connection.dialect.name == "postgresql":
@@ -59,16 +63,17 @@ def load(
         if mode != "upsert" and (needed := [column for column in target.unfilled if _blames(why, column)]):
             raise DataError(f"{name!r} needs the column {needed[0]!r}, which the table does not have. Add it.")
         if not set_aside:
-            raise DataError(
-                f"{name!r} cannot take {show_row(table, position)}: {why} "
-                "Nothing was loaded. Mend the row, or set such rows aside with Load's errors_into."
-            )
+            fix = "Mend the row, or set such rows aside with Load's errors_into."
+            if mode == "append" and "unique constraint" in why.lower():
+                fix += ' To update the rows that are there, use mode="upsert".'
+            raise DataError(f"{name!r} cannot take {show_row(table, position)}: {why} Nothing was loaded. {fix}")
         refused[position] = why
     if mode == "replace" and refused and len(refused) == len(table):
         raise DataError(
             f"{name!r} refused every row, so it keeps its old ones. The first is {show_row(table, 0)}: {refused[0]}"
         )
-    return Loaded(len(table) - len(refused), dict(sorted(refused.items())), target.created)
+    guessed = guessed_columns(table, connection.dialect.name) if target.created else {}
+    return Loaded(len(table) - len(refused), dict(sorted(refused.items())), target.created, guessed=guessed)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ _TOKEN = re.compile(
     | (?<![:\w\\]) :(?P<name>[^\W\d]\w*) (?P<cast>::)?""",
     re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
-_MANY = list | tuple | set | frozenset | range | pd.Series | pd.Index | np.ndarray | pd.api.extensions.ExtensionArray
+_MANY = (list, tuple, set, frozenset, range, pd.Series, pd.Index, np.ndarray, pd.api.extensions.ExtensionArray)
 
 
 class Statement:

@@ -32,12 +32,12 @@ class Target:
     created: bool
 
     def clause(self) -> sa.TableClause:
-        columns = [sa.column(_quoted(name)) for name in self.columns]
+        columns: list[sa.ColumnClause[Any]] = [sa.column(_quoted(name)) for name in self.columns]
         return sa.table(_quoted(self.name), *columns, schema=self.schema and _quoted(self.schema))
 
 
 def find_target(connection: sa.Connection, target: str, table: pd.DataFrame, key: list[str]) -> Target | None:
-    """The target of ``table``, created if it is missing. None if it is missing and the table has no columns."""
+    """The target of ``table``, created if it is missing. None if the table is too empty to say what it should be."""
     parts = _NAME.fullmatch(target) if isinstance(target, str) else None
     if parts is None:
         raise ActionError(
@@ -56,7 +56,7 @@ def find_target(connection: sa.Connection, target: str, table: pd.DataFrame, key
         schema = found
     existing = _match(name, [*inspector.get_table_names(schema), *inspector.get_view_names(schema)])
     created = existing is None and not inspector.has_table(name, schema)
-    if created and table.columns.empty:
+    if created and not len(table) and not _tells_its_shape(table, connection.dialect.name):
         return None
     name = existing or name
     if created:
@@ -80,6 +80,27 @@ def find_target(connection: sa.Connection, target: str, table: pd.DataFrame, key
     ]
     types = {column: defined[column]["type"] for column in spelling.values()}
     return Target(schema, name, types, [spelling[column] for column in key], unfilled, created)
+
+
+def _tells_its_shape(empty: pd.DataFrame, dialect: str) -> bool:
+    """Whether a table with no rows has the columns and types that its rows would have.
+
+    One that began as an empty JSON list has no columns, or only those that ``errors_into`` adds.
+    """
+    if list(empty.columns) in ([], ["error", "step"]):
+        return False
+    return not guessed_columns(empty, dialect)
+
+
+def guessed_columns(table: pd.DataFrame, dialect: str) -> dict[str, str]:
+    """The columns that a new table gets as text for want of a better type, each with the reason."""
+    guessed = {}
+    for name, column in table.items():
+        if column.dtype == object and isinstance(sql_type(column, dialect), sa.Text):
+            kinds = {isinstance(value, str) for value in column.dropna()}
+            if len(kinds) != 1:
+                guessed[str(name)] = "mixes text and other values" if kinds else "has no values"
+    return guessed
 
 
 def _create(connection: sa.Connection, schema: str | None, name: str, table: pd.DataFrame, key: list[str]) -> None:

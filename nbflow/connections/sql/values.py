@@ -9,18 +9,22 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
 from nbflow.errors import ActionError
+from nbflow.language.values import LARGEST_EXACT_FLOAT
 
-_EXACT_IN_FLOAT = 2**53
 _DTYPES: dict[type, str] = {str: "str", float: "float64", timedelta: "timedelta64[us]"}
+_SqlType = type[sa.types.TypeEngine[Any]]
+_BY_KIND: dict[str, _SqlType] = {"b": sa.Boolean, "i": sa.BigInteger, "f": sa.Double}
+_BY_CLASS: dict[type, _SqlType] = {bool: sa.Boolean, date: sa.Date, time: sa.Time, bytes: sa.LargeBinary}
+_HELD_BY_KIND: dict[str, set[type]] = {"u": {int}, "m": {timedelta}}
 # By PostgreSQL's type number, for a column that has no value to tell its type by.
-_POSTGRES_DTYPES = {
+_POSTGRES_DTYPES: dict[Any, str] = {
     **dict.fromkeys((20, 21, 23), "Int64"),
     **dict.fromkeys((700, 701), "float64"),
     **dict.fromkeys((25, 1042, 1043, 2950), "str"),
@@ -87,11 +91,10 @@ def sql_type(column: pd.Series, dialect: str) -> sa.types.TypeEngine[Any]:
     kind = column.dtype.kind
     if kind == "M" and "date32" not in str(column.dtype):
         return sa.DateTime(timezone=column.dt.tz is not None)
-    by_kind = {"b": sa.Boolean(), "i": sa.BigInteger(), "f": sa.Double()}
-    if kind in by_kind or isinstance(column.dtype, pd.StringDtype):
-        return by_kind.get(kind, sa.Text())
+    if kind in _BY_KIND or isinstance(column.dtype, pd.StringDtype):
+        return _BY_KIND.get(kind, sa.Text)()
     values = [value for value in _plain_column(column) if value is not None]
-    kinds = set(map(type, values)) or {"u": {int}, "m": {timedelta}}.get(kind, set())
+    kinds = set(map(type, values)) or _HELD_BY_KIND.get(kind, set())
     if not kinds:
         return _Undeclared() if dialect == "sqlite" else sa.Text()
     if kinds == {int} and all(-(2**63) <= value < 2**63 for value in values):
@@ -107,8 +110,7 @@ def sql_type(column: pd.Series, dialect: str) -> sa.types.TypeEngine[Any]:
         return sa.Double() if dialect == "sqlite" else sa.Interval()
     if kinds <= {dict, list}:
         return sa.JSON()
-    single = {bool: sa.Boolean(), date: sa.Date(), time: sa.Time(), bytes: sa.LargeBinary()}
-    return single.get(kinds.pop(), sa.Text()) if len(kinds) == 1 else sa.Text()
+    return _BY_CLASS.get(next(iter(kinds)), sa.Text)() if len(kinds) == 1 else sa.Text()
 
 
 def to_table(result: sa.CursorResult[Any]) -> pd.DataFrame:
@@ -133,7 +135,7 @@ def _to_series(values: Sequence[Any], blank_dtype: str) -> pd.Series:
         dtype = "Int64" if gaps else "int64"
     elif kinds == {bool}:
         dtype = "boolean" if gaps else "bool"
-    elif kinds == {int, float} and all(abs(value) <= _EXACT_IN_FLOAT for value in values if type(value) is int):
+    elif kinds == {int, float} and all(abs(value) <= LARGEST_EXACT_FLOAT for value in values if type(value) is int):
         dtype = "float64"
     elif kinds == {datetime}:
         dtype = "datetime64[us, UTC]" if next(filter(None, values)).tzinfo else "datetime64[us]"
@@ -152,7 +154,7 @@ def _plain_column(column: pd.Series) -> list[Any]:
         # By way of its shortest text, or 0.1 would arrive as 0.10000000149.
         column = column.astype("str").astype("float64")
     if kind in "iufb" or isinstance(column.dtype, pd.StringDtype):
-        return list(column.to_numpy(dtype=object, na_value=None))
+        return list(cast(Any, column).to_numpy(dtype=object, na_value=None))
     if isinstance(column.dtype, pd.DatetimeTZDtype):
         return [moment and moment.replace(tzinfo=UTC) for moment in _plain_column(column.dt.tz_convert(None))]
     if isinstance(column.dtype, np.dtype) and kind == "M":
@@ -174,7 +176,7 @@ def _utc(moment: datetime) -> datetime:
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, float | bool | Decimal) and abs(value) < 2**63 and value == int(value)
+    return isinstance(value, float | bool | Decimal) and -(2**63) < value < 2**63 and value == int(value)
 
 
 def _fits_float(number: int | Decimal) -> bool:

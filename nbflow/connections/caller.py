@@ -1,0 +1,72 @@
+"""What an action knows of the step that called it, and waits that end when that step does.
+
+Outside a flow there is no such step: nothing is cancelled, and nothing is a dry run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from nbflow.engine.capture import running
+from nbflow.engine.threads import POLL_SECONDS
+
+T = TypeVar("T")
+
+# The key in ``ctx.kept`` of the notes that actions leave for their step's message.
+_NOTES = "notes of actions"
+_MOST_NOTES = 3
+
+
+def stop_if_cancelled() -> None:
+    """Raise if the step that made this call has timed out or been cancelled."""
+    if (ctx := running.get()) is not None:
+        ctx.check()
+
+
+def in_dry_run() -> bool:
+    """Whether this call is made by a step of a dry run."""
+    return (ctx := running.get()) is not None and ctx.dry_run
+
+
+def on_cancel(interrupt: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+    """Call ``interrupt``, from another thread, if the calling step times out or is cancelled during the block."""
+    ctx = running.get()
+    return contextlib.nullcontext() if ctx is None else ctx.on_cancel(interrupt)
+
+
+def remark(notes: Iterable[str], warnings: Iterable[str]) -> None:
+    """Tell the calling step what an action did to its data."""
+    if (ctx := running.get()) is not None:
+        for note in notes:
+            ctx.log(note)
+            ctx.kept.setdefault(_NOTES, {})[note] = None
+        for warning in warnings:
+            ctx.warn(warning)
+
+
+def with_notes(message: str) -> str:
+    """A step's message, followed by what its actions have remarked."""
+    notes = [] if (ctx := running.get()) is None else list(ctx.kept.get(_NOTES, ()))
+    told = [f"{note[0].upper()}{note[1:].rstrip('.')}." for note in notes[:_MOST_NOTES]]
+    return " ".join([message, *told, *(["Its log has more."] if notes[_MOST_NOTES:] else [])])
+
+
+def pause(seconds: float) -> None:
+    """Sleep."""
+    ctx = running.get()
+    (time.sleep if ctx is None else ctx.sleep)(seconds)
+
+
+def result_of(future: Future[T], abort: Callable[[], object]) -> T:
+    """Wait for work on another thread, and ``abort`` it if the wait is cut short."""
+    try:
+        while not wait([future], POLL_SECONDS).done:
+            stop_if_cancelled()
+    except BaseException:
+        abort()
+        raise
+    return future.result()
