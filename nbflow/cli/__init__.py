@@ -14,6 +14,11 @@ from nbflow.errors import NbflowError
 
 
 class _Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] == "resume":
+            raise click.UsageError("Resuming needs the flow's code. Use: nbflow run FILE --resume [ID]", ctx)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -197,9 +197,10 @@ def _took(step: dict[str, Any]) -> str:
 
 def _print_step(step: StepRecord) -> None:
     _print_lines(f"Step {step.name!r} {step.status}. {step.message}")
+    traceback = step.error.traceback if step.error else ""
     sections = {
-        "Traceback": step.error and step.error.traceback,
-        "Log": step.log,
+        "Traceback": traceback,
+        "Log": step.log.replace(traceback, "").strip(),
         "Executed notebook": step.notebook,
         "Run of the called flow": step.child and step.child.id,
     }

@@ -13,7 +13,7 @@ from typing import Any
 
 from nbflow.api.launch import Launch, Request
 from nbflow.cli.output import Exit, command_for, tell
-from nbflow.errors import suggest
+from nbflow.errors import plural, suggest
 from nbflow.language.secrets import mask
 
 _OK = ("succeeded", "warning")
@@ -62,7 +62,7 @@ class Outcome:
         """Say what went wrong, if anything did, and where to look."""
         for run in self.unfinished_runs():
             if error := run["error"]:
-                tell(f"Error: The flow {run['flow']!r} failed. Step {error['step']!r}: {error['message']}")
+                tell(f"Error: The flow {run['flow']!r} failed. {_said(error)}")
                 if error["traceback"]:
                     tell(error["traceback"].rstrip())
             else:
@@ -72,6 +72,20 @@ class Outcome:
             tell(f"Error: {self.error}\n{self.traceback}".rstrip())
         if self.notebook and self.status not in _OK:
             tell(f"The executed notebook: {self.notebook}")
+
+    def mention_warnings(self) -> None:
+        """Tell of runs that ended well in spite of rejected rows or a failure, where no progress line has."""
+        for run in self.standing_runs():
+            if run["status"] == "warning":
+                causes = [_said(error) for error in run["errors"][:1]]
+                causes += [f"It rejected {plural(run['error_rows'], 'row')}."] if run["error_rows"] else []
+                tell(" ".join([f"Warning: The flow {run['flow']!r} ended as warning.", *causes]))
+                tell(f"See it with: {command_for(Path(run['workspace']), 'show', run['id'])}")
+
+
+def _said(error: dict[str, str]) -> str:
+    item = f" (for {error['item']})" if error.get("item") else ""
+    return f"Step {error['step']!r}{item}: {error['message']}"
 
 
 def launch_file(request: Request, execute: Callable[[Launch, Outcome], None]) -> Outcome:

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -23,7 +24,20 @@ _KINDS = (".ipynb", ".py")
 _WORDS = {"True": True, "False": False, "None": None}
 
 
-@click.command()
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args = list(args)
+        for at, (word, following) in enumerate(pairwise(args)):
+            # `run --resume job.py` would take the file for the optional id.
+            if word == "--resume" and following.lower().endswith(_KINDS):
+                args[at] = f"--resume={LAST_UNFINISHED}"
+            elif word in ("-p", "-r", "--parameters", "--parameters-raw") and "=" in following:
+                spelt = shlex.join([word, *following.split("=", 1)])
+                raise click.UsageError(f"A parameter's name and value are two words, as in: {spelt}", ctx)
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Run)
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("output", required=False, type=click.Path(dir_okay=False, writable=True, path_type=Path))
 @click.option(
@@ -103,6 +117,8 @@ def run(
         outcome.fail(str(error), wrong_use=True)
 
     outcome.explain()
+    if quiet:
+        outcome.mention_warnings()
     code = outcome.exit_code(strict)
     if outcome.status == "warning" and strict:
         tell("Error: A run ended as warning, which --strict counts as a failure.")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -68,6 +70,20 @@ def read_notebook(path: str | os.PathLike[str]) -> NotebookNode:
             str(path),
         ) from error
     return notebook
+
+
+def code_digest(path: str | os.PathLike[str]) -> str | None:
+    """A digest of the code cells, which running the notebook or editing its prose does not change.
+
+    None if it cannot be read, which whoever runs it will report.
+    """
+    try:
+        # nbformat would validate it too, which takes many times as long.
+        cells = json.loads(Path(path).read_bytes())["cells"]
+        code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return hashlib.sha256(ascii(code).encode()).hexdigest()[:24]
 
 
 def notebook_parameters(notebook: str | os.PathLike[str] | NotebookNode) -> dict[str, Any] | None:

@@ -17,7 +17,7 @@ from nbflow.engine.context import StepContext
 from nbflow.engine.pipeline import NeedsWithheld, Withheld
 from nbflow.engine.run import RunRecord
 from nbflow.errors import FlowError, NotebookError, StepError, suggest
-from nbflow.integrations.notebooks import find_notebook
+from nbflow.integrations.notebooks import code_digest, find_notebook
 from nbflow.integrations.request import Call, Monitor
 from nbflow.integrations.runner import run_notebook
 from nbflow.language.secrets import mask
@@ -154,6 +154,14 @@ class ExecuteIntegration(Step):
         else:
             _run_notebook(ctx, parameters, inputs, self.local)
 
+    def restore(self, ctx: StepContext) -> None:
+        path, digest = ctx.effects.decisions.get("notebook", (None, None))
+        if path and code_digest(path) not in (None, digest):
+            ctx.warn(
+                f"{os.path.basename(path)} has been edited, and what its earlier code did is reused. "
+                f"To run it again, resume with from_step={ctx.name!r}."
+            )
+
 
 def _take_outputs(ctx: StepContext, child: RunRecord) -> None:
     variables, missing = child.variables, []
@@ -190,6 +198,7 @@ def _run_notebook(ctx: StepContext, parameters: dict[str, Any], inputs: dict[str
     call = Call(parameters=parameters, inputs=inputs, outputs=list(dict.fromkeys(wanted.values())), copy_to=copy)
     monitor = Monitor(progress=ctx.progress, log=ctx.log, warn=ctx.warn, halted=lambda: ctx.why_halted)
     ctx.record.notebook = copy
+    ctx.effects.decisions["notebook"] = [mask(str(path)), code_digest(path)]
     try:
         if local or (cluster := ctx.frame.execution.session.cluster) is None:
             outputs = run_notebook(path, call, monitor)

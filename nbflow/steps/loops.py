@@ -132,6 +132,11 @@ class ForEach(Step):
         rounds.collector.give(ctx, appended_already=False)
         if self.errors_into:
             ctx.reject(self.errors_into, self._as_rows(items, list(rejected)), rejected.values())
+        if stale := sum(map(ctx.is_reused, rejected)):
+            ctx.warn(
+                f"Resuming does not try again the {plural(stale, 'item')} in {self.errors_into!r}, since errors_into "
+                f"handled the failure. Run the flow on those alone, or repeat all with from_step={ctx.name!r}."
+            )
         ctx.say(f"Ran {ran:,} of {plural(len(items), 'item')}{f', {len(rejected):,} rejected' if rejected else ''}.")
 
     def _items(self, ctx: BlockContext) -> pd.DataFrame | list[Any]:

@@ -115,9 +115,6 @@ class Python(Step):
             _ForgottenInto(ctx, into, write)
 
 
-Step.for_function = Python
-
-
 def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], into: str | Sequence[str]) -> Any:
     """All that runs the user's code, and so happens on a worker if there is a cluster."""
     result = function(*args, **kwargs)

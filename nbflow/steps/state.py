@@ -16,7 +16,7 @@ from nbflow.language.secrets import mask
 from nbflow.model import settings
 from nbflow.model.plan import Node
 from nbflow.model.step import Common, Step
-from nbflow.workspace.deltas import Comparison, Offer, offer_changes
+from nbflow.workspace.deltas import Comparison, Offer, offer_changes, take_up
 from nbflow.workspace.locks import StateLocks
 from nbflow.workspace.state import StateStore
 
@@ -142,7 +142,9 @@ class DeltaHash(Step):
             return
         state, offer_id = ctx.effects.decisions["offer"]
         if locks := _reserve(ctx, state):
-            locks.take(ctx.node.plan.name, state)
+            take_up(
+                locks, Offer(ctx.node.plan.name, state, offer_id or "", self.key), ctx.frame.execution.session.record
+            )
         self._claim(ctx, state, offer_id)
 
     def _claim(self, ctx: StepContext, state: str, offer_id: str | None) -> None:
@@ -229,15 +231,21 @@ class Manage(Step):
             store.set_disabled(flow, self.action == "disable")
             ctx.say(f"{flow!r} is {self.action}d.")
             return
-        for claim in ctx.upstream:  # Saving them when the run ends would undo the reset.
-            if isinstance(claim, Watermark | _PassedRows) and claim.owner.plan.name == flow:
-                claim.spoil(f"{ctx.name!r} reset it")
+        self.restore(ctx)
         if count := store.reset(flow):
             ctx.say(f"Forgot {plural(count, 'saved state')} of {flow!r}.")
             return
         ctx.say(f"{flow!r} has no saved state in {ctx.home.path}.")
         if flow != ctx.node.plan.name:
             ctx.warn(f"{flow!r} has no saved state to reset. {suggest(flow, store.states()['flow'].unique())}")
+
+    def restore(self, ctx: StepContext) -> None:
+        if self.action != "reset_state":
+            return
+        flow = self._target(ctx)
+        for claim in ctx.upstream:  # Saving them when the run ends would undo the reset.
+            if isinstance(claim, Watermark | _PassedRows) and claim.owner.plan.name == flow:
+                claim.spoil(f"{ctx.name!r} reset it")
 
     def _target(self, ctx: StepContext) -> str:
         return ctx.node.plan.name if self.flow is None else ctx.text("flow")

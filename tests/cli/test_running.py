@@ -156,3 +156,31 @@ def test_wrong_use_is_exit_2_with_its_cause_and_nothing_runs(arguments, message)
     assert message in report["error"] and message in result.stderr
     assert "Traceback" not in result.stderr
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_resume_may_come_before_the_file():
+    write_job("job.py", FLAKY)
+    nbflow("run", "job.py", code=1)
+    Path("mended").touch()
+    nbflow("run", "--resume", "job.py")
+    assert Path("sent.txt").read_text() == "US"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [(["resume"], "nbflow run FILE --resume"), (["run", "job.py", "-p", "region=New York"], "-p region 'New York'")],
+)
+def test_a_likely_guess_is_answered_with_the_right_spelling(words, advice):
+    assert advice in nbflow(*words, code=2).stderr
+
+
+def test_quiet_is_silent_on_success_but_tells_of_rejected_rows():
+    write_job(
+        "job.py",
+        """
+        check = nf.Check("rows", {"small": "this.n >= least"}, errors_into="bad")
+        flow = nf.Flow("f", [nf.Python(lambda: [{"n": 1}], into="rows"), check], parameters={"least": 0})
+        """,
+    )
+    assert nbflow("run", "job.py", "--quiet").output == ""
+    assert "It rejected 1 row." in nbflow("run", "job.py", "--quiet", "-p", "least", "2").stderr

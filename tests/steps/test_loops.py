@@ -139,3 +139,12 @@ def test_while_may_reach_its_limit_but_not_pass_it():
 
     assert loop(3).ok
     assert (loop(2).error.step, "max_iterations" in loop(2).error.message) == ("While", True)
+
+
+def test_a_resumed_loop_says_that_it_does_not_try_rejected_items_again():
+    loop = nf.ForEach([1, 0], nf.Log("{{ 1 / item }}"), errors_into="bad")
+    flow = nf.Flow("f", [loop, nf.Gate("input.bad | length > 0", error="some failed")])
+    first = flow.run(check=False)
+    [warning] = flow.run(resume=first, check=False).warnings
+    assert not first.warnings
+    assert "does not try again the 1 item in 'bad'" in warning
