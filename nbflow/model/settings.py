@@ -2,12 +2,6 @@
 
 A trait checks its value when the step is made. When a flow is built, ``compile`` turns the value into what the step
 uses at run time, and the other methods tell the checks what the setting reads, assigns and produces.
-
-Example::
-
-    class Top(nf.Step):
-        table = nf.settings.Table(required=True, help="The table to cut.")
-        rows = nf.settings.Count(10, help="How many rows to keep.")
 """
 
 from __future__ import annotations
