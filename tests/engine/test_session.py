@@ -8,7 +8,7 @@ import time
 import pytest
 
 import nbflow as nf
-from tests.support.steps import at_once, run, statuses
+from tests.support.steps import at_once, doze, run, statuses
 
 
 def cancel_when(probe, event, flow, **options):
@@ -67,7 +67,7 @@ def test_a_called_flow_cleans_up_after_a_cancel_even_if_that_takes_long(probe, s
 def test_an_interrupt_cancels_lets_cleanup_finish_and_is_raised_again(probe, parallel):
     def sleep():
         probe.event("asleep").set()
-        time.sleep(600)
+        doze(600)
 
     work = nf.Parallel(probe.until_cancelled("asleep"), nf.Wait(600)) if parallel else sleep
     flow = nf.Flow("f", [nf.TryCatch(work, probe.ok("catch")), probe.ok("never")], cleanup=probe.ok("tidy"))
@@ -82,7 +82,7 @@ def test_a_function_cannot_swallow_an_interrupt(probe):
     def greedy():
         try:
             probe.event("asleep").set()
-            time.sleep(600)
+            doze(600)
         except BaseException:
             return "fine"
 

@@ -6,6 +6,13 @@ import time
 import nbflow as nf
 
 
+def doze(seconds):
+    """Sleep in slices: Python misses a signal that comes just as a sleep begins, until that sleep ends."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        time.sleep(min(left, 0.05))
+
+
 class Probe:
     """Makes steps, and keeps the order in which they ran."""
 
@@ -23,7 +30,7 @@ class Probe:
             self.event(f"{name} started").set()
             if waits_for:
                 assert self.event(waits_for).wait(30)
-            time.sleep(linger)
+            doze(linger)
             self.ran.append(name)
             self.event(name).set()
             return value
