@@ -1,29 +1,32 @@
-"""Text for the graph. The kernel has no fonts, so widths are estimated from those of Arial and its twins."""
+"""Short text that all views share. The kernel has no fonts, so widths are estimated from those of Arial."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
 
+from nbflow.engine.run import RunRecord
+from nbflow.errors import plural
 from nbflow.language.secrets import mask
 
 _EMS = {
     letter: ems
     for ems, letters in {
-        0.23: "ijl'",
+        0.22: "ijl'",
         0.28: " !,./:;I[\\]ft|",
-        0.36: '()-r"`{}*',
-        0.50: "Jcksvxyz",
+        0.34: '()-r"`{}*',
+        0.50: "Jcksvxyz^",
         0.56: "0123456789#$?_Labdeghnopqu",
-        0.61: "FTZ+<=>~^",
+        0.60: "FTZ+<=>~",
         0.67: "ABEKPSVXY&",
-        0.78: "CDGHNOQRUw",
-        0.89: "Mm%",
-        1.02: "W@",
+        0.73: "CDGHNOQRUw",
+        0.85: "Mm%",
+        0.98: "W@…",
     }.items()
     for letter in letters
 }
-_BOLD = 1.1
+_BOLD = 0.04
+"""The ems that bold adds to a letter."""
 # Control characters, lone surrogates and the two non-characters, none of which XML can hold.
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _BREAKS = re.compile(r"(?<=[ _/,(-])|(?<=[a-z]{2})(?=[A-Z])|(?<=[a-z]\.)")
@@ -36,9 +39,14 @@ def clean(text: str) -> str:
 
 
 def measure(text: str, size: float, bold: bool = False) -> float:
-    """The width in pixels, erring on the wide side."""
-    ems = sum(_EMS.get(c) or (1.3 if unicodedata.east_asian_width(c) in "WF" else 0.75) for c in text)
-    return ems * size * (_BOLD if bold else 1)
+    """The width in pixels. For a letter that it does not know, it errs on the wide side."""
+    ems = sum(_EMS.get(c) or (1.3 if unicodedata.east_asian_width(c) in "WF" else 0.8) for c in text)
+    return (ems + _BOLD * len(text) * bold) * size
+
+
+def is_measurable(text: str) -> bool:
+    """Whether ``measure`` is close enough for the text to be drawn at just that width."""
+    return 4 * sum(c not in _EMS for c in text) < len(text)
 
 
 def wrap(text: str, size: float, width: float, most: int, bold: bool = False) -> list[str]:
@@ -64,3 +72,9 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def outcome(run: RunRecord) -> list[str]:
+    """What stopped a run, and the rows that it sent and rejected."""
+    facts = [f"stopped by {run.stopped_by!r}"] if run.stopped_by else []
+    return facts + [f"{plural(n, 'row')} {deed}" for n, deed in zip(run.result, ("sent", "rejected"), strict=True) if n]

@@ -102,7 +102,7 @@ def _show_picture(run: RunRecord) -> Any:
 
 
 def _report(run: RunRecord) -> dict[str, str]:
-    from nbflow.views.html.report import brief_html
+    from nbflow.views.html.brief import brief_html
 
     return {"text/html": picture_html(run.outline, run) + brief_html(run), "text/plain": mask(repr(run))}
 
@@ -126,7 +126,7 @@ def _show_view(outline: Outline, run: RunRecord | None, flow: Any) -> FlowView:
         display(still(run), raw=True, display_id=name, update=True)
 
     hiding = f".{name}, .jp-OutputArea-child:has(.{name}) {{ display: none; }}"
-    view = FlowView(outline, run, flow, style=hiding)
+    view = FlowView(outline, run, flow, css=hiding)
     _views[view] = visit
     view.on_rest = save
     display(view.widget)

@@ -14,6 +14,7 @@ import ipywidgets as widgets
 
 from nbflow.errors import NbflowError
 from nbflow.views.html.markup import note
+from nbflow.views.widgets import close_widgets, style_widget
 
 Handler = Callable[..., object]
 
@@ -66,8 +67,8 @@ class Surface:
         self._depth = 0
         self._outgoing: list[Callable[[], object]] = []
         self._missed: Callable[[], object] | None = None
-        self._style = widgets.HTML(f"<style>{sheet}</style>", _dom_classes=["nbf-hidden"])
-        self._inbox = widgets.Text(_dom_classes=["nbf-inbox", "nbf-hidden"])
+        self._style = style_widget(sheet)
+        self._inbox = widgets.Text(_dom_classes=["nbf-inbox"], layout={"display": "none"})
         self._fault = self.region("nbf-fault")
         self.listen(self._inbox, self._dispatch)
 
@@ -143,23 +144,9 @@ class Surface:
             self.widget.remove_class("nbf-busy")
 
 
-def close_widgets(root: Any) -> None:
-    """Close a widget with all that it holds. ipywidgets would keep its children, layout and style for ever."""
-    parts = (*getattr(root, "children", ()), getattr(root, "layout", None), getattr(root, "style", None))
-    root.close()
-    for part in parts:
-        if isinstance(part, widgets.Widget):
-            close_widgets(part)
-
-
 def explain(fault: BaseException) -> str:
     """Why something cannot be shown, as a note."""
     return note(fault if isinstance(fault, NbflowError) else f"{type(fault).__name__}: {fault}", "failed")
-
-
-def reveal(widget: Any, shown: bool) -> None:
-    """Show or hide a widget. A hidden one keeps what was typed in it."""
-    (widget.remove_class if shown else widget.add_class)("nbf-hidden")
 
 
 def _widgets(children: tuple[Any, ...]) -> list[Any]:

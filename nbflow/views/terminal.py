@@ -10,8 +10,7 @@ from typing import TextIO
 from nbflow.engine.events import Listener
 from nbflow.engine.record import Records, StepRecord
 from nbflow.engine.run import RunRecord
-from nbflow.errors import plural
-from nbflow.views.lettering import clean, duration
+from nbflow.views.lettering import clean, duration, outcome
 from nbflow.views.theme import STATUS_MARKS
 
 PROGRESS_SECONDS = 2.0
@@ -73,10 +72,8 @@ class ProgressLines(Listener):
             return
         for warning in run.warnings:
             self._write("warning", warning, "  ")
-        outcome = "ended with a warning" if run.status == "warning" else run.status
-        facts = [f"{run.flow} {outcome} in {duration(run.seconds)}"]
-        facts += [f"stopped by {run.stopped_by!r}"] if run.stopped_by else []
-        facts += [f"{plural(n, 'row')} {deed}" for n, deed in zip(run.result, ("sent", "rejected"), strict=True) if n]
+        ending = "ended with a warning" if run.status == "warning" else run.status
+        facts = [f"{run.flow} {ending} in {duration(run.seconds)}", *outcome(run)]
         self._write(run.status, ", ".join(facts) + (f". {run.error}" if run.error else ""))
 
     def _write_step(self, run: RunRecord, step: StepRecord, status: str, took: str, message: str) -> None:

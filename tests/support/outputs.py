@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbflow as nf
 from nbflow.views.graph.picture import picture_svg
-from nbflow.views.html.report import brief_html
+from nbflow.views.html.brief import brief_html
 from nbflow.views.live.view import FlowView
 from tests.support.command import nbflow
 from tests.support.surfaces import Panel

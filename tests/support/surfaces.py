@@ -29,7 +29,7 @@ def parse(markup):
 
 
 def visible(widget):
-    if "nbf-hidden" not in widget._dom_classes:
+    if widget.layout.display != "none":
         yield widget
         for child in getattr(widget, "children", ()):
             yield from visible(child)
@@ -47,7 +47,7 @@ class Screen:
 
     def markup(self, widget=None):
         widget = widget or self.widget
-        if "nbf-hidden" in widget._dom_classes:
+        if widget.layout.display == "none":
             return ""
         inside = "".join(map(self.markup, getattr(widget, "children", ())))
         inside += widget.value if isinstance(widget, ipywidgets.HTML) else ""
@@ -100,9 +100,7 @@ class Panel(Screen):
 
     def __init__(self, run=None, name=None):
         self.traces, self.opened, self.selected = [], [], []
-        self.panel = StepPanel(
-            lambda *trace: self.traces.append(trace), self.opened.append, "run", self.selected.append
-        )
+        self.panel = StepPanel(self.traces.append, self.opened.append, self.selected.append)
         super().__init__(self.panel.widget)
         if run is not None:
             self.show(run, name)

@@ -1,7 +1,8 @@
 import pytest
 
 import nbflow as nf
-from nbflow.views.runs import RunBrowser, display_workspace
+from nbflow.views.live.runs import RunBrowser
+from nbflow.views.runs import display_workspace
 from tests.support.surfaces import MARKUP, Screen, open_widgets
 
 

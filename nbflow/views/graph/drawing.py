@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nbflow.views.graph import icons
 from nbflow.views.graph.figures import AXIS, HEADER_CAPTION, HEADER_INDENT, PORT_PITCH, Figure, Line, Wire
 from nbflow.views.graph.looks import Look, WireLook
-from nbflow.views.lettering import measure
+from nbflow.views.lettering import is_measurable, measure
 from nbflow.views.theme import (
     ACCENT,
     FAINT,
@@ -52,7 +52,8 @@ def document(body: str, width: float, height: float, attributes: str = "") -> st
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}" height="{height:g}" '
         f'viewBox="0 0 {width:g} {height:g}" '
-        f'font-family="{FONT}" stroke-linecap="round" stroke-linejoin="round"{attributes}>{body}</svg>'
+        f'font-family="{FONT}" text-rendering="geometricPrecision" '
+        f'stroke-linecap="round" stroke-linejoin="round"{attributes}>{body}</svg>'
     )
 
 
@@ -85,11 +86,12 @@ def legend_mark(name: str) -> str:
 
 
 def text(line: Line, x: float, y: float, anchor: str = "middle") -> str:
-    """A line of text, whose middle is at height ``y``."""
+    """A line of text, whose middle is at height ``y``. It is held to its width, since a browser may lack the font."""
     weight = ' font-weight="bold"' if line.bold else ""
+    length = f' textLength="{line.width:.1f}" lengthAdjust="spacingAndGlyphs"' if is_measurable(line.text) else ""
     return (
         f'<text x="{x:g}" y="{y + line.size * 0.35:g}" font-size="{line.size:g}" fill="{line.colour}" '
-        f'text-anchor="{anchor}"{weight}>{escape(line.text)}</text>'
+        f'text-anchor="{anchor}"{weight}{length}>{escape(line.text)}</text>'
     )
 
 
@@ -97,13 +99,13 @@ def _step(figure: Figure, look: Look) -> str:
     step, middle = figure.step, figure.width / 2
     kind, family = (step.kind, step.family) if step else ("end", "end")
     parts = _rectangle(-15, -25, 42, 42, 10, tint(FAINT, 0.14), LINE) if figure.variant == "folded" else ""
-    parts += _tile(kind, family, look) + _at(20, 19, _badge(look.status))
+    parts += _halo(family, look) + _tile(kind, family, look) + _at(20, 19, _badge(look.status))
     if step and step.notes:
         parts += _at(-23, -20, _asterisk())
     if look.breakpoint:
         parts += _at(-23, 0, _breakpoint())
     lines = figure.lines if look.status != "skipped" else [line._replace(colour="#7d8798") for line in figure.lines]
-    parts = _underlay(figure, look) + _at(middle, AXIS, _halo(family, look) + parts)
+    parts = _underlay(figure, look) + _at(middle, AXIS, parts)
     return parts + _block(lines, middle, AXIS + 31) + _trace(figure, look)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from nbflow.engine.run import RunRecord
 from nbflow.model.outline import BranchOutline, EdgeOutline, Outline, StepOutline
+from nbflow.views.turns import locate
 
 MOST_STEPS = 60
 """A longer list is cut into groups, and blocks stay folded once a page holds this many steps."""
@@ -23,11 +24,13 @@ class Group(StepOutline):
 
 @dataclass(eq=False)
 class Page:
-    """A flow, or with ``block`` the inside of one of its steps. ``callers`` lead to a called flow."""
+    """A flow, or with ``block`` the inside of one of its steps. A ``caller`` is a page and the step on it."""
 
     outline: Outline
     block: StepOutline | None = None
-    callers: tuple[str, ...] = ()
+    caller: tuple[Page, str] | None = None
+    iterations: dict[str, int] = field(default_factory=dict)
+    """The iteration that the user chose of each loop. All the pages of one flow share it."""
     chosen: dict[str, bool] = field(default_factory=dict)
     """The steps that the user unfolded (True) or folded (False)."""
 
@@ -37,14 +40,16 @@ class Page:
 
     def run_in(self, run: RunRecord | None) -> RunRecord | None:
         """The run that this page shows, given the outermost one."""
-        for name in self.callers:
-            run = run[name].child if run is not None else None
-        return run
+        if self.caller is None:
+            return run
+        page, name = self.caller
+        outer = page.run_in(run)
+        return None if outer is None else locate(outer, name, page.iterations)[0].child
 
     def inside(self, step: StepOutline) -> Page:
         if step.called:
-            return Page(step.called, None, (*self.callers, step.name))
-        return Page(self.outline, step, self.callers)
+            return Page(step.called, None, (self, step.name))
+        return Page(self.outline, step, self.caller, self.iterations)
 
     def unfolded(self) -> set[str]:
         """The steps whose lists are drawn: the outer ones first, for as long as there is room."""

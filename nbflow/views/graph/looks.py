@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,22 +16,26 @@ from nbflow.views.graph.figures import Figure, Wire
 from nbflow.views.graph.folding import Group, within
 from nbflow.views.graph.layout import Layout
 from nbflow.views.lettering import duration
+from nbflow.views.turns import locate
 
 START, STOP = ("start",), ("stop",)
 """Stand for the two nodes that are not steps, whatever the steps are called."""
-Subject = str | tuple[str]
+Target = str | tuple[str]
 
 _PROGRESS_STEPS = 20
 _GRAVITY = ("failed", "running", "cancelled", "pending", "succeeded", "skipped")
+_EVENT_GRAVITY = ("changed", "appeared", "dropped")
 
 
 @dataclass
 class Marks:
     """What the user has put on the graph."""
 
-    selected: Subject | None = None
+    selected: Target | None = None
     breakpoints: frozenset[str] = frozenset()
-    trace: Mapping[Subject, str] = field(default_factory=dict)
+    trace: Iterable[tuple[Target, str]] = ()
+    """The events of the traced rows. A node with several shows the gravest."""
+    iterations: Mapping[str, int] = field(default_factory=dict)
 
 
 class Look(NamedTuple):
@@ -51,7 +56,7 @@ class WireLook(NamedTuple):
     count: str = ""
 
 
-def subject_of(figure: Figure) -> Subject | None:
+def target_of(figure: Figure) -> Target | None:
     """What a click on the figure selects."""
     if figure.role in ("start", "stop"):
         return (figure.role,)
@@ -63,7 +68,7 @@ class Looks:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._places: dict[Subject | None, Figure] = {}
+        self._places: dict[Target | None, Figure] = {}
         drawn = [figure for figure in layout.figures if figure.role in ("start", "stop", "step", "header")]
         held = [(figure, [step.name for step in within(figure.step)] if figure.step else []) for figure in drawn]
         # The figure that holds the fewest steps is the innermost, and has the last word.
@@ -71,11 +76,12 @@ class Looks:
             self._places |= dict.fromkeys(names if figure.step else [(figure.role,)], figure)
 
     def read(self, run: RunRecord | None, marks: Marks) -> tuple[dict[Figure, Look], dict[Wire, WireLook]]:
-        reading = _Reading(run) if run is not None else None
+        reading = _Reading(run, marks.iterations) if run is not None else None
         places = self._places
         stops = {places.get(name) for name in marks.breakpoints}
         waiting = {places.get(name) for name in _paused_before(run)}
-        traced = {places.get(name): event for name, event in marks.trace.items()}
+        events = sorted(marks.trace, key=lambda pair: _EVENT_GRAVITY.index(pair[1]))
+        traced = {places.get(name): event for name, event in events}
         looks = {}
         for figure in self._layout.figures:
             look = reading.figure(figure) if reading else Look()
@@ -86,13 +92,8 @@ class Looks:
         wires, counted = {}, set()
         for wire in self._layout.wires:
             state, count = reading.wire(wire) if reading else "idle", ""
-            if (
-                reading
-                and state == "taken"
-                and wire.before
-                and wire.source.role == "step"
-                and wire.source not in counted
-            ):
+            is_first_out = wire.source.role == "step" and wire.source not in counted
+            if reading and state == "taken" and wire.before and is_first_out:
                 counted.add(wire.source)
                 count = reading.count(wire.before)
             wires[wire] = WireLook(state, count)
@@ -114,8 +115,8 @@ def _paused_before(run: RunRecord | None) -> list[str]:
 
 
 class _Reading:
-    def __init__(self, run: RunRecord) -> None:
-        self._run = run
+    def __init__(self, run: RunRecord, iterations: Mapping[str, int]) -> None:
+        self._run, self._iterations = run, iterations
         self._records: dict[int, StepRecord] = {}
 
     def figure(self, figure: Figure) -> Look:
@@ -148,22 +149,28 @@ class _Reading:
         return self._left(before) if before else self._passed(wire)
 
     def count(self, step: StepOutline) -> str:
+        rows = self._rows(step)
+        return "" if rows is None else plural(rows, "row") if rows < 1_000_000 else f"{rows:,}"
+
+    def _rows(self, step: StepOutline) -> int | None:
+        """Those of the last table that it wrote, or that a step inside it did. One iteration's would mislead."""
         record = self._record(step)
-        rows = rows_written(record)
-        if rows is None and step.kind == "DataFlow":
-            inner = (rows_written(self._record(each)) for each in reversed(step.branches[0].steps))
-            rows = next((each for each in inner if each is not None), None)
-        if rows is None or record.status != "succeeded":
-            return ""
-        return plural(rows, "row") if rows < 1_000_000 else f"{rows:,}"
+        if record.status != "succeeded":
+            return None
+        inner = () if step.repeats else (each for branch in reversed(step.branches) for each in reversed(branch.steps))
+        found = itertools.chain([rows_written(record)], map(self._rows, inner))
+        return next((rows for rows in found if rows is not None), None)
 
     def _record(self, step: StepOutline) -> StepRecord:
         if id(step) not in self._records:
-            self._records[id(step)] = self._summed(step) if isinstance(step, Group) else self._run[step.name]
+            self._records[id(step)] = self._summed(step) if isinstance(step, Group) else self._own(step)
         return self._records[id(step)]
 
+    def _own(self, step: StepOutline) -> StepRecord:
+        return locate(self._run, step.name, self._iterations)[0]
+
     def _summed(self, group: Group) -> StepRecord:
-        members = [self._run[step.name] for branch in group.branches for step in branch.steps]
+        members = [self._own(step) for branch in group.branches for step in branch.steps]
         found = {member.status for member in members} or {"skipped"}
         status = "running" if {"pending", "succeeded"} <= found else min(found, key=_GRAVITY.index)
         record = StepRecord(group, "failed" if "failed" in found else status, skip="edges")
@@ -172,6 +179,8 @@ class _Reading:
         return record
 
     def _caption(self, record: StepRecord) -> str:
+        if self._iterations.get(record.name, len(record.iterations)) < len(record.iterations):
+            return f"iteration {self._iterations[record.name]:,}"
         if record.status == "running":
             if record.progress:
                 done, total = record.progress

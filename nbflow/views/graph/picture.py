@@ -24,7 +24,7 @@ def picture_svg(outline: Outline, run: RunRecord | None = None) -> str:
     parts = [f'<rect width="100%" height="100%" rx="10" fill="{GROUND}"/>']
     parts += [_figure(figure, looks.pop(figure)) for figure in boxes]
     parts += [_wire(*pair) for pair in sorted(wire_looks.items(), key=lambda pair: pair[1].state == "taken")]
-    parts += [_figure(*pair) for pair in looks.items()]
+    parts += [_figure(*pair) for pair in looks.items() if pair[0].role != "handle"]
     attributes = f' role="img" aria-label="{_description(outline, run)}" style="max-width:100%;height:auto"'
     return drawing.document("".join(parts), round(layout.width), round(layout.height), attributes)
 

@@ -14,10 +14,11 @@ from nbflow.engine.run import RunRecord
 from nbflow.errors import plural
 from nbflow.language.secrets import mask
 from nbflow.model.outline import StepOutline
-from nbflow.model.step import Step, Steps, settings_of
+from nbflow.model.step import Steps, settings_of
 from nbflow.views.html.markup import note, text
 from nbflow.views.html.values import kind_of, spelt
-from nbflow.views.lettering import duration
+from nbflow.views.lettering import duration, outcome
+from nbflow.views.palette import step_classes
 
 LONGEST_LOG = 20_000
 _MOST_LISTED = 20
@@ -47,14 +48,8 @@ def run_facts(run: RunRecord) -> list[str]:
     facts = [run.id, f"{run.started:%Y-%m-%d %H:%M:%S}"]
     if run.ended:
         facts.append(duration(run.seconds))
-    if any(run.result):
-        facts += [f"{plural(run.result.success_rows, 'row')} sent", f"{run.result.error_rows:,} rejected"]
-    notable = {
-        "dry run": run.dry_run,
-        f"resumed from {run.resumed_from}": run.resumed_from,
-        f"stopped by {run.stopped_by!r}": run.stopped_by,
-    }
-    return facts + [fact for fact, holds in notable.items() if holds]
+    notable = {"dry run": run.dry_run, f"resumed from {run.resumed_from}": run.resumed_from}
+    return [*facts, *outcome(run), *(fact for fact, holds in notable.items() if holds)]
 
 
 def facts_html(facts: Iterable[str]) -> str:
@@ -131,14 +126,6 @@ def variables_html(variables: Mapping[str, Any], assigned: Iterable[str] = ()) -
 
 def log_html(log: str, longest: int = LONGEST_LOG) -> str:
     return f'<pre class="nbf-text">{ending(log, longest)}</pre>' if log else note("It printed and logged nothing.")
-
-
-def step_classes() -> list[type[Step]]:
-    """Every kind of step that has been defined, each after its base."""
-    found = list(Step.__subclasses__())
-    for kind in found:
-        found += kind.__subclasses__()
-    return list(dict.fromkeys(found))
 
 
 def ending(whole: str, longest: int) -> str:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import html
-from importlib import resources
 
 from nbflow.language.secrets import mask
-from nbflow.views.theme import ACCENT, STATUS_COLOURS, STATUS_MARKS, TRACE_COLOURS
+from nbflow.views.theme import STATUS_MARKS
 
 LONGEST_CODE = 5000
 
@@ -67,13 +66,3 @@ def copy_button(label: str, code: str) -> str:
 
 def snippet(code: str) -> str:
     return f'<div class="nbf-snippet"><code>{text(code, LONGEST_CODE)}</code>{copy_button("Copy", code)}</div>'
-
-
-def style(*names: str) -> str:
-    """The CSS of these files in ``styles/``, after the colours that they share with the graph."""
-    tones = (
-        f".nbf-view .nbf-is-{name}[class] {{ --tone: {c}; }}\n" for name, c in (STATUS_COLOURS | TRACE_COLOURS).items()
-    )
-    folder = resources.files("nbflow.views") / "styles"
-    sheets = ((folder / f"{name}.css").read_text("utf-8") for name in names)
-    return "".join([f".nbf-view {{ --accent: color-mix(in srgb, {ACCENT} 88%, #fff); }}\n", *tones, *sheets])

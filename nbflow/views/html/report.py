@@ -13,15 +13,13 @@ from nbflow.errors import NbflowError, plural
 from nbflow.views.graph.drawing import emblem
 from nbflow.views.graph.picture import picture_svg
 from nbflow.views.html import facts
-from nbflow.views.html.brief import brief_html
-from nbflow.views.html.markup import badge, note, style, tag, text
+from nbflow.views.html.markup import badge, note, tag, text
 from nbflow.views.html.sheets import PAGE_COLUMNS, Sheet, tabulate
 from nbflow.views.html.subjects import made, step_subject
 from nbflow.views.html.tables import table_html
 from nbflow.views.html.timeline import timeline_html
 from nbflow.views.html.values import glance, value_html
-
-__all__ = ["brief_html", "write_report"]
+from nbflow.views.theme import style
 
 MOST_PREVIEWS = 300
 """Past this many, a report gives only the size of a property. A step that failed always shows its input."""

@@ -149,6 +149,12 @@ def contains(column: pd.Series[Any], wanted: str) -> Mask:
     return np.append(_has(_spelt(pd.Series(values)), wanted), False)[codes]
 
 
+def first_row_with(frame: pd.DataFrame, name: Hashable, value: Any) -> int | None:
+    """The position of the first row that has this value in a column of that name."""
+    found = (np.flatnonzero(frame.iloc[:, at].isin([value])) for at, each in enumerate(frame.columns) if each == name)
+    return next((int(rows[0]) for rows in found if len(rows)), None)
+
+
 def key_columns(*tables: pd.DataFrame) -> list[int]:
     """The first table's columns that could tell rows apart, by a sample: in each table, all present and different."""
     first, found = tables[0], []

@@ -11,14 +11,7 @@ from nbflow.engine.record import NOTHING, Records, StepRecord
 from nbflow.engine.run import RunRecord
 from nbflow.model.outline import StepOutline
 from nbflow.views.html.sheets import literal
-
-
-@dataclass(frozen=True)
-class Turn:
-    """A loop, and the iteration of it that is shown."""
-
-    loop: StepRecord
-    iteration: Records
+from nbflow.views.turns import Turn, locate
 
 
 @dataclass(frozen=True)
@@ -79,27 +72,15 @@ def is_frame(write: Write) -> bool:
 
 def step_subject(run: RunRecord, name: str, variable: str, chosen: Mapping[str, int]) -> Subject:
     """A step, in the ``chosen`` iteration of each loop around it, or else in the one that stands for all."""
-    records, turns = run.steps, []
-    code = run_code = code_of(run, variable)
-    for loop in run.outline.loops(name) if name in run else ():
-        if (turn := turn_of(records[loop], name, chosen)) is None:
-            break
-        turns.append(turn)
-        records = turn.iteration
-        code += f"[{literal(loop)}].iterations[{records.index}]"
-    record = records[name]
+    record, turns = locate(run, name, chosen)
+    run_code = code_of(run, variable)
+    code = run_code + "".join(f"[{literal(turn.loop.name)}].iterations[{turn.iteration.index}]" for turn in turns)
     return Subject(name, run, record, record.outline, run_code, f"{code}[{literal(name)}]", turns=turns)
 
 
 def run_subject(run: RunRecord, variable: str, *, is_start: bool) -> Subject:
     code = code_of(run, variable)
     return Subject(run.outline.start_name if is_start else "Stop", run, run_code=code, code=code, is_start=is_start)
-
-
-def turn_of(loop: StepRecord, name: str, chosen: Mapping[str, int]) -> Turn | None:
-    index = chosen.get(loop.name, len(loop.iterations))
-    iteration = loop.iterations[index] if index < len(loop.iterations) else loop.shown_iteration(name)
-    return None if iteration is None else Turn(loop, iteration)
 
 
 def code_of(run: RunRecord, variable: str) -> str:

@@ -25,8 +25,6 @@ _CONTAINERS = (Mapping, list, tuple, set, frozenset)
 
 def value_html(value: Any, longest: int = LONGEST_TEXT, nodes: int = MOST_NODES) -> str:
     """A value that is not shown as a table."""
-    if type(value) is Withheld:
-        return note(f"{value.step!r} was skipped in this dry run, so there is no value.")
     if isinstance(value, _CONTAINERS):
         return f'<div class="nbf-tree">{_Tree(nodes).node("", value, 0)}</div>'
     if isinstance(value, bytes | bytearray):

@@ -19,6 +19,15 @@ from nbflow.views.theme import FONT
 
 LARGEST_FIT = 1.0
 
+# Cytoscape fits once, and the kernel never learns of a new width. A graph that the user has zoomed is left alone.
+_REFIT = (
+    "const s=this.closest('.nbv-graph').querySelector('.nbv-stage');"
+    "(s.fitter??=new ResizeObserver(()=>{const cy=s.querySelector('.custom-widget')?._cyreg?.cy;"
+    f"if(cy?.maxZoom()=={LARGEST_FIT})cy.resize().fit(cy.$('#sheet'))}})).observe(s)"
+)
+FITTER = f'<i class="nbv-fitter" onanimationstart="{_REFIT}"></i>'
+"""HTML that, anywhere beside the stage, fits the graph again whenever the stage changes size or comes into view."""
+
 _STYLE = {
     "core": {"active-bg-opacity": 0},
     "node": {
@@ -113,7 +122,7 @@ class Canvas:
             pixel_ratio=2.0,
             _view_count=0,
         )
-        self.widget.observe(lambda _: on_shown(), "_view_count")
+        self.widget.observe(lambda change: change["new"] and on_shown(), "_view_count")
         graph = self.widget.graph
         with graph.hold_sync():
             graph.nodes.extend([sheet, *self._nodes.values(), self._tip])

@@ -10,10 +10,11 @@ import ipywidgets
 
 from nbflow.engine.run import RunRecord
 from nbflow.errors import FlowError, plural
-from nbflow.views.lettering import duration
+from nbflow.views.lettering import duration, outcome
 from nbflow.views.live.fields import Fields
-from nbflow.views.live.parts import Guard, bar, button, reveal, span, styled
+from nbflow.views.live.parts import Guard, bar, button, span, styled, together
 from nbflow.views.theme import STATUS_COLOURS, STATUS_MARKS
+from nbflow.views.widgets import reveal
 
 _MOST_NOTICES = 4
 
@@ -40,9 +41,13 @@ class Controls:
         self._buttons = {text: button(text, guard(act), icon=icon, tooltip=tip) for text, icon, tip, act in actions}
         for text in ("Run", "Continue"):
             self._buttons[text].add_class("nbv-primary")
-        self.widgets = [bar([self._heading, *self._buttons.values()]), self._fields.widget]
+        self.widgets = [bar([self._heading, together(self._buttons.values())]), self._fields.widget]
         self.widgets += [self._problem, self._notices]
         self.complain("")
+
+    def close(self) -> None:
+        """Let go of the flow and the run."""
+        self._flow = self._run = None
 
     def complain(self, problem: str) -> None:
         """Say why the last thing that the user asked for did not happen."""
@@ -84,9 +89,8 @@ class Controls:
     def _begin(self, dry_run: bool = False) -> None:
         """Start a run on the input of the one on show, which has no field."""
         if self._run is None or self._run.ended:
-            given = (
-                {} if self._run is None else {name: w.get() for name, w in self._run.input.entries().items() if w.whole}
-            )
+            writes = {} if self._run is None else self._run.input.entries()
+            given = {name: write.get() for name, write in writes.items() if write.whole}
             self._start(self._fields.values(), input=given, dry_run=dry_run)
 
     def _resume(self) -> None:
@@ -113,8 +117,7 @@ def _standing(run: RunRecord | None, steps: int) -> str:
         facts.append(f"before {', '.join(run.paused_before[:3])}")
     elif run.ended or run.seconds >= 1:
         facts.append(duration(run.seconds if run.ended else run.seconds // 1))
-    facts += [f"{plural(n, 'row')} {deed}" for n, deed in zip(run.result, ("sent", "rejected"), strict=True) if n]
-    facts += [f"stopped by {run.stopped_by}"] if run.stopped_by else []
+    facts += outcome(run)
     pill = span(f"{STATUS_MARKS[status]} {word}", "nbv-status", colour=STATUS_COLOURS[status])
     return pill + span(" · ".join(facts), "nbv-faint")
 

@@ -15,8 +15,8 @@ from nbflow.language.secrets import mask
 from nbflow.model.options import Parameter
 from nbflow.model.outline import describe
 from nbflow.views.lettering import clean
-from nbflow.views.live.parts import bar, reveal, styled
-from nbflow.views.surface import close_widgets
+from nbflow.views.live.parts import bar, styled
+from nbflow.views.widgets import close_widgets, reveal
 
 _LARGEST_EXACT = 2**53
 """A browser's numbers are doubles."""

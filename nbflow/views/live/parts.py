@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from typing import Any
 
@@ -24,15 +24,15 @@ def bar(children: Sequence[Any], *classes: str) -> Any:
     return styled(ipywidgets.HBox(list(children)), "nbv-bar", *classes)
 
 
+def together(buttons: Iterable[Any]) -> Any:
+    """Buttons that go to a new line as one, in a narrow window."""
+    return styled(ipywidgets.HBox(list(buttons)), "nbv-buttons")
+
+
 def button(text: str, action: Callable[[], None], *classes: str, **traits: Any) -> Any:
     made = styled(ipywidgets.Button(description=text, **traits), "nbv-button", *classes)
     made.on_click(lambda _: action())
     return made
-
-
-def reveal(widget: Any, visible: object) -> None:
-    """Show or hide a widget. It needs no style sheet, which may not have arrived yet."""
-    widget.layout.display = None if visible else "none"
 
 
 def span(text: str, *classes: str, colour: str = "") -> str:

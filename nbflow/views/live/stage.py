@@ -14,11 +14,11 @@ from nbflow.views.graph import drawing
 from nbflow.views.graph.figures import Figure, tip_figure
 from nbflow.views.graph.folding import Group, Page, opens
 from nbflow.views.graph.layout import lay_out
-from nbflow.views.graph.looks import Looks, Marks, Subject, subject_of
+from nbflow.views.graph.looks import Looks, Marks, Target, target_of
 from nbflow.views.lettering import clean
-from nbflow.views.live.canvas import LARGEST_FIT, Canvas
-from nbflow.views.live.parts import Guard, bar, button, reveal, styled
-from nbflow.views.surface import close_widgets
+from nbflow.views.live.canvas import FITTER, LARGEST_FIT, Canvas
+from nbflow.views.live.parts import Guard, bar, button, styled, together
+from nbflow.views.widgets import close_widgets, reveal
 
 _USUAL_WIDTH, _TALLEST = 1000, 1400
 _ZOOM_STEP, _MOST_ZOOM_STEPS = 1.3, 8
@@ -33,7 +33,7 @@ class Graph:
         outline: Outline,
         guard: Guard,
         marks: Callable[[], Marks],
-        on_select: Callable[[Subject | None], None],
+        on_select: Callable[[Target | None], None],
         on_mark: Callable[[str], None],
         tools: list[ipywidgets.Button],
     ) -> None:
@@ -41,6 +41,8 @@ class Graph:
         self._guard, self._marks, self._on_select, self._on_mark = guard, marks, on_select, on_mark
         self._run: RunRecord | None = None
         self._canvas: Canvas | None = None
+        self._replaced: Canvas | None = None
+        """The canvas before. The browser writes to it until it shows the next, and would complain if it were closed."""
         self._crumbs = bar([], "nbv-ruled", "nbv-crumbs")
         self._stage = styled(ipywidgets.Box(), "nbv-stage", "nbv-ruled")
         legend = "".join(f"<span>{drawing.legend_mark(name)}{name}</span>" for name in _LEGEND)
@@ -49,7 +51,7 @@ class Graph:
             button(text, guard(functools.partial(self._zoom_by, steps)), "nbv-small", tooltip=tip, icon=icon)
             for text, tip, icon, steps in zooms
         ]
-        footer = bar([styled(ipywidgets.HTML(legend), "nbv-legend", "nbv-grow"), *tools], "nbv-ruled")
+        footer = bar([styled(ipywidgets.HTML(legend + FITTER), "nbv-legend", "nbv-grow"), together(tools)], "nbv-ruled")
         self.widget = styled(ipywidgets.VBox([self._crumbs, self._stage, footer]), "nbv-graph")
 
     @property
@@ -67,7 +69,7 @@ class Graph:
     def reset(self, outline: Outline) -> None:
         """Go over to another definition of the flow, at the next ``paint``."""
         self.pages = [Page(outline)]
-        self.close_canvas()
+        self._replace(None)
 
     def open(self, step: StepOutline) -> None:
         self._turn_to([*self.pages, self.page.inside(step)])
@@ -77,10 +79,21 @@ class Graph:
         self.page.chosen[step.name] = step.name not in self.page.unfolded()
         self._draw()
 
-    def close_canvas(self) -> None:
+    def close(self) -> None:
+        """Free the canvas, and let go of the run."""
+        self._replace(None)
+        self._free_replaced()
+        self._run = None
+
+    def _replace(self, canvas: Canvas | None) -> None:
         if self._canvas is not None:
-            self._canvas.widget.close()
-        self._canvas = None
+            self._free_replaced()
+        self._replaced, self._canvas = self._canvas or self._replaced, canvas
+
+    def _free_replaced(self) -> None:
+        if self._replaced is not None:
+            self._replaced.widget.close()
+        self._replaced = None
 
     def _turn_to(self, pages: list[Page]) -> None:
         self.pages = pages
@@ -92,18 +105,20 @@ class Graph:
         self._looks, self._zoom = Looks(layout), 0
         self._fit = min(LARGEST_FIT, _USUAL_WIDTH / layout.width, _TALLEST / layout.height)
         looks = self._looks.read(self.page.run_in(self._run), self._marks())
-        canvas = Canvas(layout, *looks, self._guard(self._event), self._guard(self._send_again))
-        self._stage.layout.height = f"{math.ceil(layout.height * self._fit)}px"
+        canvas = Canvas(layout, *looks, self._guard(self._event), self._guard(self._shown))
+        # In a narrow window the graph shrinks, and its stage with it.
+        height, slope = math.ceil(layout.height * self._fit), layout.height / layout.width
+        self._stage.layout.height = f"min({height}px, {100 * slope:.2f}cqw)"
         self._stage.children = [canvas.widget]
-        self.close_canvas()
-        self._canvas = canvas
+        self._replace(canvas)
         old = self._crumbs.children
         self._crumbs.children = [self._crumb(depth) for depth in range(len(self.pages)) if len(self.pages) > 1]
         reveal(self._crumbs, self._crumbs.children)
         for crumb in old:
             close_widgets(crumb)
 
-    def _send_again(self) -> None:
+    def _shown(self) -> None:
+        self._free_replaced()
         if self._canvas is not None:
             self._canvas.send_again()
 
@@ -113,12 +128,12 @@ class Graph:
         return button(title, back, "nbv-small", "nbv-crumb", disabled=self.pages[depth] is self.page)
 
     def _event(self, event: str, figure: Figure) -> None:
-        step, subject = figure.step, subject_of(figure)
+        step, target = figure.step, target_of(figure)
         if self._canvas is None or figure not in self._layout.figures:
             return
         self._canvas.show_tip(self._tip(figure) if event == "mouseover" else None)
-        if event == "cxttap" and isinstance(subject, str):
-            self._on_mark(subject)
+        if event == "cxttap" and isinstance(target, str):
+            self._on_mark(target)
         if event != "tap":
             return
         if step and (figure.role == "handle" or isinstance(step, Group)):
@@ -126,8 +141,8 @@ class Graph:
                 self.fold(step)
             elif step is not self.page.block:
                 self.open(step)
-        elif subject:
-            self._on_select(subject)
+        elif target:
+            self._on_select(target)
 
     def _tip(self, figure: Figure) -> Figure | None:
         """The note of a step, or a summary that its node cuts short: under it if there is room, else beside it."""
@@ -153,5 +168,5 @@ class Graph:
         middle = (self._layout.width / 2, self._layout.height / 2)
         nodes = [figure for figure in self._layout.figures if figure.role in ("start", "stop", "step", "header")]
         selected = self._marks().selected or ""
-        centre = min(nodes, key=lambda figure: (subject_of(figure) != selected, math.dist(figure.centre, middle)))
+        centre = min(nodes, key=lambda figure: (target_of(figure) != selected, math.dist(figure.centre, middle)))
         self._canvas.zoom(level, centre if self._zoom > 0 else None)

@@ -9,24 +9,24 @@ from typing import Any
 
 import ipywidgets
 import pandas as pd
-from IPython.core.getipython import get_ipython
 
 from nbflow.engine.events import Listener
 from nbflow.engine.run import RunRecord
 from nbflow.errors import NbflowError
 from nbflow.model.outline import Outline, StepOutline
 from nbflow.views.graph.folding import foldable, opens
-from nbflow.views.graph.looks import START, STOP, Marks, Subject
+from nbflow.views.graph.looks import START, STOP, Marks, Target
 from nbflow.views.html.timeline import timeline_html
 from nbflow.views.live.controls import Controls
-from nbflow.views.live.parts import button, reveal, span, styled
+from nbflow.views.live.naming import run_code
+from nbflow.views.live.parts import button, span, styled
 from nbflow.views.live.stage import Graph
 from nbflow.views.panel.view import StepPanel
-from nbflow.views.surface import close_widgets
-from nbflow.views.theme import CSS
+from nbflow.views.theme import style
+from nbflow.views.widgets import close_widgets, reveal, style_widget
 
 REFRESH_SECONDS = 0.25
-_EVENT_GRAVITY = ("changed", "appeared", "dropped")
+_CSS = style("live")
 
 
 class FlowView(Listener):
@@ -34,7 +34,7 @@ class FlowView(Listener):
 
     It takes no event from a step. A timer reads the records, so a burst of steps costs nothing and loses nothing.
     ``variable`` is the Python that gives the run, by default found among the notebook's names.
-    ``style`` is CSS that lasts as long as the view.
+    ``css`` lasts as long as the view.
     """
 
     purpose = "The live view"
@@ -46,7 +46,7 @@ class FlowView(Listener):
         flow: Any = None,
         *,
         variable: str | None = None,
-        style: str = "",
+        css: str = "",
     ) -> None:
         self.run: RunRecord | None = None
         self.flow, self._variable = flow, variable
@@ -54,9 +54,10 @@ class FlowView(Listener):
         """Gets each run that has paused or ended."""
         self._lock, self._wake = threading.RLock(), threading.Event()
         self._closed = False
-        self._selected: Subject | None = None
+        self._selected: Target | None = None
         self._breakpoints: set[str] = set()
-        self._trace: tuple[tuple[str, ...], dict[Subject, str]] = ((), {})
+        self._traces: dict[str, list[tuple[Target, str]]] = {}
+        """The events on the graph, by the id of the run that they are of."""
         self._in_panel: object = None
         self._moment: object = None
         guard = self._guard
@@ -65,6 +66,7 @@ class FlowView(Listener):
             on_trace=guard(self._mark_trace),
             on_open=guard(self._open),
             on_select=guard(self._mark_selected),
+            on_turn=guard(lambda: None),
         )
         self._hint = styled(ipywidgets.HTML(), "nbv-bar", "nbv-ruled")
         self._timeline = styled(ipywidgets.HTML(), "nbv-timeline", "nbv-ruled")
@@ -80,7 +82,7 @@ class FlowView(Listener):
         }
         self._graph = Graph(outline, guard, self._marks, self.select, self._toggle_breakpoint, [*self._tools.values()])
         self._drawer = styled(ipywidgets.VBox([self._panel.widget]), "nbv-ruled", "nbv-drawer")
-        sheet = ipywidgets.HTML(f"<style>{CSS}{style}</style>", layout={"display": "none"})
+        sheet = style_widget(_CSS + css)
         parts = [sheet, *self._controls.widgets, self._graph.widget, self._timeline, self._hint, self._drawer]
         self.widget = styled(ipywidgets.VBox(parts), "nbv")
         if run is None:
@@ -93,7 +95,9 @@ class FlowView(Listener):
         with self._lock:
             if self._closed or run is self.run:
                 return
-            self.run, self._trace, self._in_panel = run, ((), {}), None
+            self.run, self._traces, self._in_panel = run, {}, None
+            for page in self._graph.pages:
+                page.iterations.clear()
             if run.outline is not self._graph.pages[0].outline:
                 self._graph.reset(run.outline)
                 self._selected = None
@@ -106,9 +110,9 @@ class FlowView(Listener):
         if session is not None:
             threading.Thread(target=self._keep_up, args=(run,), name="nbflow view", daemon=True).start()
 
-    def select(self, subject: Subject | None) -> None:
+    def select(self, target: Target | None) -> None:
         """Open the panel on a step of the page on show, or close it."""
-        self._selected = subject
+        self._selected = target
 
     def refresh(self) -> None:
         """Bring everything on screen up to date."""
@@ -133,7 +137,8 @@ class FlowView(Listener):
         with self._lock:
             self._closed = True
             self._panel.close()
-            self._graph.close_canvas()
+            self._graph.close()
+            self._controls.close()
             close_widgets(self.widget)
             self.run = self.flow = self._in_panel = self.on_rest = None
         self._wake.set()
@@ -182,7 +187,7 @@ class FlowView(Listener):
         self._controls.complain("")
         self.follow(self.flow.start(parameters, show=False, pause_before=sorted(self._breakpoints), **options))
 
-    def _of_interest(self, run: RunRecord) -> Subject | None:
+    def _of_interest(self, run: RunRecord) -> Target | None:
         """The step that failed or, at a pause, the one that ended last, whose output the next is about to get."""
         page = self._graph.page
         shown = page.run_in(run)
@@ -198,21 +203,20 @@ class FlowView(Listener):
         return next(blamed, None)
 
     def _marks(self) -> Marks:
-        callers, (traced, events) = self._graph.page.callers, self._trace
-        return Marks(
-            self._selected, frozenset(() if callers else self._breakpoints), events if traced == callers else {}
-        )
+        page = self._graph.page
+        run, breakpoints = page.run_in(self.run), frozenset(() if page.caller else self._breakpoints)
+        return Marks(self._selected, breakpoints, self._traces.get(run.id if run else "", ()), page.iterations)
 
-    def _step(self, subject: Subject | None) -> StepOutline | None:
-        return self._graph.page.outline.steps.get(subject) if isinstance(subject, str) else None
+    def _step(self, target: Target | None) -> StepOutline | None:
+        return self._graph.page.outline.steps.get(target) if isinstance(target, str) else None
 
     def _can_pause(self) -> bool:
         going = self.run is not None and self.run.session is not None
-        return not self._graph.page.callers and (self.flow is not None or going)
+        return not self._graph.page.caller and (self.flow is not None or going)
 
-    def _toggle_breakpoint(self, subject: Subject | None) -> None:
-        if isinstance(subject, str) and self._can_pause():
-            self._breakpoints ^= {subject}
+    def _toggle_breakpoint(self, target: Target | None) -> None:
+        if isinstance(target, str) and self._can_pause():
+            self._breakpoints ^= {target}
             session = self.run.session if self.run is not None else None
             if session is not None and session.debugger is not None:
                 session.debugger.breakpoints = set(self._breakpoints)
@@ -220,20 +224,19 @@ class FlowView(Listener):
     def _toggle_timeline(self) -> None:
         self._timeline_open = not self._timeline_open
 
-    def _open(self, subject: Subject | None) -> None:
-        if (step := self._step(subject)) is not None and opens(step):
+    def _open(self, target: Target | None) -> None:
+        if (step := self._step(target)) is not None and opens(step):
             self._graph.open(step)
 
     def _fold(self) -> None:
         if (step := self._step(self._selected)) is not None:
             self._graph.fold(step)
 
-    def _mark_trace(self, events: pd.DataFrame | None, label: str) -> None:
-        """A step that moves a row from one table to another has several events, and shows the gravest."""
-        page = self._graph.page
-        pairs = [] if events is None else zip(events["step"], events["event"], strict=True)
-        ordered = sorted(pairs, key=lambda pair: _EVENT_GRAVITY.index(pair[1]))
-        self._trace = (page.callers, {name if name in page.outline.steps else START: event for name, event in ordered})
+    def _mark_trace(self, events: pd.DataFrame | None) -> None:
+        self._traces = {}
+        if events is not None and (run := self._graph.page.run_in(self.run)) is not None:
+            pairs = zip(events["step"], events["event"], strict=True)
+            self._traces[run.id] = [(name if name in run else START, event) for name, event in pairs]
 
     def _mark_selected(self, name: str) -> None:
         """The panel has gone to another step by itself."""
@@ -267,23 +270,15 @@ class FlowView(Listener):
             self._timeline.value = timeline_html(run)
 
     def _show_panel(self) -> None:
-        subject, run, step = self._selected, self._graph.page.run_in(self.run), self._step(self._selected)
+        target, run, step = self._selected, self._graph.page.run_in(self.run), self._step(self._selected)
         showing, self._in_panel = self._in_panel, self._wanted_in_panel()
-        if showing != self._in_panel:
-            self._panel.variable = self._variable or _name_of(self.run, self.flow)
-        if run is not None and subject is not None and showing == self._in_panel:
+        if showing != self._in_panel and self.run is not None:
+            self._panel.variable = self._variable or run_code(self.run, self.flow)
+        if run is not None and target is not None and showing == self._in_panel:
             self._panel.refresh()
-        elif run is not None and subject == STOP:
+        elif run is not None and target == STOP:
             self._panel.show_end(run)
-        elif run is not None and subject is not None:
-            self._panel.show(run, step.name if step else None)
+        elif run is not None and target is not None:
+            self._panel.show(run, step.name if step else None, self._graph.page.iterations)
         elif step is not None and showing != self._in_panel:
             self._panel.show_step(step)
-
-
-def _name_of(run: RunRecord | None, flow: Any) -> str:
-    """The Python that gives ``run`` in this notebook. One that the Run button started has no name of its own."""
-    names = {id(value): name for name, value in list(getattr(get_ipython(), "user_ns", {}).items()) if name[0] != "_"}
-    if id(run) not in names and flow is not None and flow.last_run is run:
-        return f"{names.get(id(flow), 'flow')}.last_run"
-    return names.get(id(run), "run")

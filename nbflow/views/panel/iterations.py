@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from nbflow.engine.record import Records, StepRecord
 from nbflow.views.html.markup import action, button, select, text
-from nbflow.views.html.subjects import Turn
 from nbflow.views.theme import STATUS_MARKS
+from nbflow.views.turns import Turn
 
 _MOST_FAILED = 200
 _MOST_OTHERS = 100

@@ -13,11 +13,12 @@ from nbflow.errors import plural
 from nbflow.tables.writing import table_bytes
 from nbflow.views.html.markup import action, button, note, select, snippet, text
 from nbflow.views.html.profiles import COUNTED_ROWS, SAMPLE_ROWS
-from nbflow.views.html.sheets import PAGE_COLUMNS, PAGE_SIZES, Sheet, tabulate
+from nbflow.views.html.sheets import PAGE_COLUMNS, PAGE_SIZES, Sheet, first_row_with, tabulate
 from nbflow.views.html.tables import LONGEST_CELL, Marks, column_label, is_traceable, table_html
 from nbflow.views.html.values import one_line, value_html
 from nbflow.views.panel.links import Links, save
-from nbflow.views.surface import Surface, reveal
+from nbflow.views.surface import Surface
+from nbflow.views.widgets import reveal
 
 FORMATS = {".csv": "CSV", ".xlsx": "Excel", ".parquet": "Parquet", ".json": "JSON"}
 
@@ -51,7 +52,10 @@ class Pager:
         self.widget = surface.box("nbf-column", self._bar, self._body, self._foot)
 
     def show(self, value: Any, code: str, stem: str, total: int | None = None, marks: Marks | None = None) -> None:
-        """Show a value. ``code`` gives it, ``stem`` names its exports, and ``total`` is a preview's true length."""
+        """Show a value. ``code`` gives it, ``stem`` names its exports, and ``total`` is a preview's true length.
+
+        During a trace, a table opens on the page with the traced row.
+        """
         frame, code = tabulate(value, code)
         if frame is None:
             self.say(value_html(value), code)
@@ -63,6 +67,8 @@ class Pager:
         self._search.placeholder = "Search" if len(frame) <= COUNTED_ROWS else "Search, then Enter"
         self._sheet, self._marks = Sheet(frame, total), marks or Marks()
         self._code, self._stem, self._opened = code, stem, ""
+        if traced := self._hooks.traced():
+            self._sheet.turn(first_row_with(frame, *traced) or 0)
         self.draw()
 
     def say(self, markup: str, code: str = "") -> None:

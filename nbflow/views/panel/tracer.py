@@ -12,14 +12,17 @@ from nbflow.engine.pipeline import Write
 from nbflow.engine.run import RunRecord
 from nbflow.errors import NbflowError
 from nbflow.views.html.markup import action, button, copy_button, note, text
-from nbflow.views.html.sheets import Sheet, contains, key_columns, literal, tabulate
+from nbflow.views.html.sheets import Sheet, contains, first_row_with, key_columns, literal, tabulate
 from nbflow.views.html.tables import column_label
 from nbflow.views.html.values import one_line
 from nbflow.views.surface import Surface, explain
+from nbflow.views.turns import every_choice, locate
 
-OnTrace = Callable[[pd.DataFrame | None, str], object]
+OnTrace = Callable[[pd.DataFrame | None], object]
 
 _EVENTS = {"appeared": "appeared in", "changed": "changed by", "dropped": "dropped by"}
+_SIDES = {"appeared": (False, True), "changed": (True, True), "dropped": (True, False)}
+"""Whether the rows are in the table before the step, and after it."""
 _MOST_EVENTS = 24
 _HINT = '<span class="nbf-dim">Click any value to see where its row appeared, changed and was dropped.</span>'
 
@@ -57,7 +60,7 @@ class Tracer:
     def clear(self) -> None:
         self.traced = self._narrower = None
         self.region.draw(_HINT)
-        self._on_trace(None, "")
+        self._on_trace(None)
         self._redraw()
 
     def choose(self, sheet: Sheet, row: int, column: int) -> None:
@@ -78,6 +81,21 @@ class Tracer:
                     return
         self.clear()
         self.region.draw(note(f"No table in this run contains “{wanted}”.") + self._caveat())
+
+    def iterations_of(self, name: str, table: str, event: str) -> dict[str, int]:
+        """The first iteration of each loop around a step in which that event happened there, if the value tells."""
+        if self._run is None or not (loops := self._run.outline.loops(name)):
+            return {}
+        for chosen in every_choice(self._run.steps, loops):
+            record, _ = locate(self._run, name, chosen)
+            before, after = record.input.entry(record.origin(table)), record.output.entry(table)
+            if before is not after and (self._holds(before), self._holds(after)) == _SIDES[event]:
+                return chosen
+        return {}
+
+    def _holds(self, write: Write | None) -> bool:
+        frame = None if write is None else _table(write)
+        return frame is not None and self.traced is not None and first_row_with(frame, *self.traced) is not None
 
     def _narrow(self) -> None:
         if self._narrower is not None:
@@ -106,7 +124,7 @@ class Tracer:
         self.region.draw(
             f'<div class="nbf-line">{markup}</div><span class="nbf-end">{code}{clear}</span>{self._caveat()}'
         )
-        self._on_trace(events, label)
+        self._on_trace(events)
         self._redraw()
 
     def _story(self) -> str:
@@ -130,13 +148,7 @@ class Tracer:
                 yield from record.output.since({record.input.trail})[1].values()
 
     def _tables(self) -> Iterator[pd.DataFrame]:
-        for write in dict.fromkeys(self._writes()):
-            try:
-                frame, _ = tabulate(write.get())
-            except NbflowError:
-                continue
-            if frame is not None:
-                yield frame
+        return (frame for frame in map(_table, dict.fromkeys(self._writes())) if frame is not None)
 
     def _caveat(self) -> str:
         if not all(write.whole for write in self._writes()):
@@ -146,6 +158,13 @@ class Tracer:
         else:
             return ""
         return note(why, "warning")
+
+
+def _table(write: Write) -> pd.DataFrame | None:
+    try:
+        return tabulate(write.get())[0]
+    except NbflowError:
+        return None
 
 
 def _label(name: Hashable, value: Any) -> str:

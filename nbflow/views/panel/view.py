@@ -10,8 +10,8 @@ from nbflow.engine.run import RunRecord
 from nbflow.errors import plural
 from nbflow.model.outline import StepOutline
 from nbflow.views.html import facts
-from nbflow.views.html.markup import action, badge, button, note, snippet, style, text
-from nbflow.views.html.subjects import Subject, Turn, is_frame, run_subject, step_subject, turn_of
+from nbflow.views.html.markup import action, badge, button, note, snippet, text
+from nbflow.views.html.subjects import Subject, is_frame, run_subject, step_subject
 from nbflow.views.panel.changes import Changes
 from nbflow.views.panel.iterations import inner_steps, picker_html
 from nbflow.views.panel.links import Links, source_of, visible_copy
@@ -19,32 +19,35 @@ from nbflow.views.panel.pager import Hooks
 from nbflow.views.panel.properties import Properties
 from nbflow.views.panel.tester import Tester
 from nbflow.views.panel.tracer import OnTrace, Tracer
-from nbflow.views.surface import Surface, reveal
+from nbflow.views.surface import Surface
+from nbflow.views.theme import style
+from nbflow.views.turns import Turn, turn_of
+from nbflow.views.widgets import reveal
 
-PANEL_CSS = style("base", "data", "panel")
-
+_CSS = style("base", "data", "panel")
 TABS = ("Output", "Changes", "Tester", "Settings", "Variables", "Log")
 
 
 class StepPanel:
     """One step's status, data, changes, settings and log. It shows a run and never changes it.
 
-    on_trace: gets the events of a traced value and its label, or ``(None, "")`` when the trace is cleared.
+    on_trace: gets the events of a traced value, or None when the trace is cleared.
     on_open: gets the name of a step whose called flow the user wants to open.
     on_select: gets the name of a step that the user went to from within the panel.
-    variable: the Python that gives the outermost run, for the lines of code that the panel offers.
+    on_turn: is called when the user has chosen another iteration.
 
     No method raises: a fault shows in the panel.
     """
 
     def __init__(
         self,
-        on_trace: OnTrace = lambda events, label: None,
+        on_trace: OnTrace = lambda events: None,
         on_open: Callable[[str], object] = lambda name: None,
-        variable: str = "run",
         on_select: Callable[[str], object] = lambda name: None,
+        on_turn: Callable[[], object] = lambda: None,
     ) -> None:
-        self.variable = variable
+        self.variable = "run"
+        """The Python that gives the outermost run, for the lines of code that the panel offers."""
         self._locate: Callable[[], Subject] | None = None
         self._subject = Subject("")
         self._tab, self._beside = TABS[0], False
@@ -56,9 +59,10 @@ class StepPanel:
         self._inner: list[StepRecord] = []
         self._settled: tuple[object, ...] | None = None
 
-        self._surface = surface = Surface("nbf-panel nbf-hidden", PANEL_CSS)
+        self._surface = surface = Surface("nbf-panel", _CSS)
         self.widget = surface.widget
-        self._on_select, on_open = surface.outward(on_select), surface.outward(on_open)
+        reveal(self.widget, False)
+        self._on_select, self._on_turn, on_open = map(surface.outward, (on_select, on_turn, on_open))
         self._links = Links()
         self._tracer = Tracer(surface, on_trace, self._visit, self._redraw_tables)
         hooks = Hooks(self._links, self._tracer.choose, self._tracer.find, lambda: self._tracer.traced)
@@ -78,20 +82,22 @@ class StepPanel:
         top = [self._head, self._loops, self._remarks, self._tabs, self._links.widget]
         surface.fill(*top, surface.box("nbf-column nbf-body", *body))
 
-    def show(self, run: RunRecord, name: str | None) -> None:
-        """Show a step's output, or with no name the run's input."""
+    def show(self, run: RunRecord, name: str | None, iterations: dict[str, int] | None = None) -> None:
+        """Show a step's output, or with no name the run's input. The user's picks go in ``iterations``."""
+        if iterations is not None or run is not self._subject.run:
+            self._chosen = {} if iterations is None else iterations
         if name is None:
-            self._open(lambda: run_subject(run, self.variable, is_start=True), run)
+            self._open(lambda: run_subject(run, self.variable, is_start=True))
         else:
-            self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen), run)
+            self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen))
 
     def show_step(self, step: StepOutline) -> None:
         """Show the settings of a step that has not run."""
-        self._open(lambda: Subject(step.name, step=step), None)
+        self._open(lambda: Subject(step.name, step=step))
 
     def show_end(self, run: RunRecord) -> None:
         """Show the run's output, result, errors and warnings."""
-        self._open(lambda: run_subject(run, self.variable, is_start=False), run)
+        self._open(lambda: run_subject(run, self.variable, is_start=False))
 
     def refresh(self) -> None:
         """Catch up with a run that goes on. The tab, page, search and iteration stay as the user left them."""
@@ -105,10 +111,8 @@ class StepPanel:
         self._tracer.close()
         self._forget()
 
-    def _open(self, locate: Callable[[], Subject], run: RunRecord | None, tab: str = TABS[0], table: str = "") -> None:
+    def _open(self, locate: Callable[[], Subject], tab: str = TABS[0], table: str = "") -> None:
         def work() -> None:
-            if run is not self._subject.run:
-                self._chosen.clear()
             self._locate, self._tab, self._beside, self._preferred = locate, tab, False, table
             self._surface.touched, self._held = False, {}
             self._forget()
@@ -182,9 +186,8 @@ class StepPanel:
         markup = ""
         for name in tabs:
             label = {"Output": "Input", "Variables": "Parameters"}.get(name, name) if subject.is_start else name
-            dot = '<span class="nbf-dot"></span>' * (
-                name == "Log" and subject.record is not None and bool(subject.record.log)
-            )
+            has_news = name == "Log" and subject.record is not None and bool(subject.record.log)
+            dot = '<span class="nbf-dot"></span>' * has_news
             markup += button(label + dot, action("tab", TABS.index(name)), "nbf-tab", on=name == self._tab)
         if subject.record is not None:
             on = self._beside and self._tab == "Output"
@@ -219,11 +222,12 @@ class StepPanel:
             loop = self._turns[number].loop
             self._chosen[loop.name] = max(0, min(index, len(loop.iterations) - 1))
             self._draw()
+            self._on_turn()
 
     def _enter(self, number: int) -> None:
         turn = self._turns[-1]
         self._chosen[turn.loop.name] = turn.iteration.index
-        self._visit(self._inner[number].name, "", "appeared")
+        self._go_to(self._inner[number].name)
 
     def _visit(self, name: str, table: str, event: str) -> None:
         """Go to the step of a trace's event: to its output if the rows appeared there, else to its changes."""
@@ -232,9 +236,13 @@ class StepPanel:
         if name not in run:
             self.show(run, None)
             return
-        self._on_select(name)
-        tab = "Output" if event == "appeared" else "Changes"
-        self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen), run, tab, table)
+        self._chosen |= self._tracer.iterations_of(name, table, event)
+        self._go_to(name, "Output" if event == "appeared" else "Changes", table)
+
+    def _go_to(self, name: str, tab: str = TABS[0], table: str = "") -> None:
+        if (run := self._subject.run) is not None:
+            self._on_select(name)
+            self._open(lambda: step_subject(run, name, self.variable, self._held | self._chosen), tab, table)
 
     def _open_source(self) -> None:
         if executed := _executed(self._subject.record):
@@ -309,6 +317,8 @@ def _why_empty(subject: Subject) -> str:
         return "The run has not ended yet." if run is not None and not run.ended else "The run's output is empty."
     if record.dropped:
         return "Its data was not kept. A loop keeps that of its first 100 iterations, its last and those that failed."
+    if record.skip == "dry run":
+        return "It was skipped in this dry run, so it wrote nothing."
     if record.status == "running":
         return "It is running. Its input is one click away."
     if record.status == "pending":

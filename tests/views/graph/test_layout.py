@@ -12,6 +12,9 @@ WORDS = ["a", "Read orders", "Send the corrected rows to the partner's server", 
 
 
 def random_steps(rng, names, depth):
+    def inner():
+        return random_steps(rng, names, depth + 1)
+
     steps = []
     for _ in range(rng.randint(0 if depth else 1, 3 if depth else 9)):
         common = {"name": f"{rng.choice(WORDS)} {next(names)}"}
@@ -20,7 +23,6 @@ def random_steps(rng, names, depth):
             common["after"] = [
                 nf.Edge(s.name, rng.choice([None, None, "1 > 0", "1 + 1 == 2 and " * 5 + "true"])) for s in sources
             ]
-        inner = lambda: random_steps(rng, names, depth + 1)  # noqa: E731
         if depth < 2 and rng.random() < 0.12:
             common["on_failure"] = inner()
         kind = rng.choice("LLLLLIPTFDS" if depth < 2 else "L")
@@ -32,7 +34,7 @@ def random_steps(rng, names, depth):
             "T": lambda: (nf.TryCatch, inner(), inner()),
             "F": lambda: (nf.ForEach, [1], inner()),
             "D": lambda: (nf.DataFlow, inner()),
-        }  # fmt: skip
+        }
         step, *arguments = make[kind]()
         steps.append(step(*arguments, **common))
     return steps

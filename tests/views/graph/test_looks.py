@@ -75,7 +75,7 @@ def test_a_pause_in_a_loop_or_a_called_flow_shows_where_it_is():
 
 def test_steps_out_of_sight_show_through_the_node_that_holds_them():
     steps = [nf.Raise("no", name="bad") if n == 25 else log(f"s{n}") for n in range(100)]
-    marks = Marks(breakpoints=frozenset({"s3"}), trace={"s14": "dropped"})
+    marks = Marks(breakpoints=frozenset({"s3"}), trace=[("s14", "dropped")])
     groups, _ = read(nf.Flow("f", steps).run(check=False), marks)
     first, second, third, fourth = (groups[f"Steps {n + 1} to {n + 10}"] for n in (0, 10, 20, 30))
     assert (first.breakpoint, second.trace) == (True, "dropped")
@@ -87,3 +87,12 @@ def test_a_running_loop_shows_its_progress():
     look = read(run)[0]["ForEach"]
     assert (look.caption, look.progress) == ("2 / 4", 0.5)
     assert read(run.proceed())[0]["ForEach"].caption.startswith("4 in ")
+
+
+def test_a_folded_block_has_the_count_of_its_last_table_and_its_gravest_event():
+    steps = [nf.Filter("t", "this.x > 1", name="a"), nf.Filter("t", "this.x > 2", name="b"), log("c")]
+    run = nf.Flow("f", nf.If("1 > 0", steps)).run(input={"t": pd.DataFrame({"x": range(5)})})
+    layout = lay_out(Page(run.outline, chosen={"If": False}))
+    looks, wires = Looks(layout).read(run, Marks(trace=[("a", "changed"), ("a", "dropped"), ("b", "appeared")]))
+    assert [look.trace for look in looks.values() if look.trace] == ["dropped"]
+    assert [look.count for look in wires.values() if look.count] == ["2 rows"]

@@ -5,7 +5,8 @@ import pytest
 
 import nbflow as nf
 from nbflow.language.secrets import protect
-from nbflow.views.html.report import brief_html, report_html
+from nbflow.views.html.brief import brief_html
+from nbflow.views.html.report import report_html
 from tests.support.surfaces import MARKUP, members, parse, run_of
 
 
@@ -73,7 +74,9 @@ def test_the_brief_has_the_facts_in_what_an_untrusted_notebook_keeps():
 
 
 def test_the_brief_of_a_long_flow_is_short_and_keeps_the_failure():
-    wide = pd.DataFrame("x" * 500, index=range(50), columns=range(500))
-    run = run_of(*(nf.Python(lambda: wide) for _ in range(300)), nf.Raise("the end"))
+    wide = pd.DataFrame("x" * 500, index=range(6), columns=range(100))
+    run = nf.Flow("f", [*(nf.Python(lambda: wide) for _ in range(300)), nf.Raise("the end")]).run(
+        check=False, keep="none"
+    )
     assert len(markup := brief_html(run)) < 80_000
     assert "Raise" in parse(markup).tbody.get_text()

@@ -11,6 +11,7 @@ import nbflow as nf
 from nbflow.language.secrets import protect
 from nbflow.views.live.view import FlowView
 from tests.support.live import Driver, eventually
+from tests.support.surfaces import Screen
 
 
 @pytest.fixture
@@ -165,3 +166,25 @@ def test_closing_frees_every_widget_and_the_run():
     runs = [weakref.ref(run), weakref.ref(flow.last_run)]
     del flow, run
     eventually(lambda: gc.collect() >= 0 and not any(each() for each in runs))
+
+
+def test_the_graph_and_the_called_flow_follow_the_iteration_that_was_picked(show):
+    inner = nf.Flow("inner", nf.Gate("n == 1", error="no"), parameters={"n": 0})
+    flow = nf.Flow("outer", nf.ForEach([0, 1], nf.ExecuteIntegration(inner, {"n": "{{ item }}"}, name="call")))
+    view = show(flow, flow.run(check=False))
+    assert view.nodes("status")["call"] == "failed"
+    Screen(view.view.widget).choose("0: 0")
+    assert (view.nodes("status")["call"], view.nodes("caption")["ForEach"]) == ("succeeded", "iteration 0")
+    view.click("call", roles=["handle"])
+    assert view.nodes("status") == {"Gate": "succeeded"}
+    view.press("outer")
+    view.run()
+    assert view.nodes("status")["call"] == "failed"
+
+
+@pytest.mark.parametrize("workspace", [None, "elsewhere"])
+def test_the_line_of_python_reaches_a_run_that_has_no_name(show, workspace):
+    flow = nf.Flow("f", nf.Filter("t", "this.x > 1"), workspace=workspace)
+    view = show(flow, flow.run(input={"t": pd.DataFrame({"x": [1, 2]})}))
+    view.click("Filter")
+    assert eval(Screen(view.view.widget).code(), {"nf": nf}).x.tolist() == [2]

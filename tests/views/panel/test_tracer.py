@@ -10,12 +10,12 @@ def journey():
 def test_one_click_on_a_value_marks_the_graph_and_tells_the_story():
     screen = Panel(journey(), "Load")
     screen.click("u3", "td")
-    ((events, label),) = screen.traces
-    assert (label, list(events.event)) == ("id = u3", ["appeared", "changed", "dropped"])
+    (events,) = screen.traces
+    assert (screen.text(".nbf-subject"), list(events.event)) == ("id = u3", ["appeared", "changed", "dropped"])
     assert screen.texts(".nbf-trace .nbf-chip") == ["appeared in Load", "changed by Select", "dropped by Filter"]
     assert screen.texts(".nbf-traced td")[0] == "u3"
     screen.click("Clear")
-    assert screen.traces[-1] == (None, "")
+    assert screen.traces[-1] is None
     assert not screen.all(".nbf-traced")
 
 
@@ -29,15 +29,16 @@ def test_a_drop_leads_to_the_rows_that_the_step_removed():
 def test_a_shared_value_offers_the_rows_own_key():
     screen = Panel(journey(), "Load")
     screen.click("US", "td")
+    assert screen.text(".nbf-subject") == "region = US"
     screen.click("Follow only id = u1")
-    assert [label for _, label in screen.traces] == ["region = US", "id = u1"]
+    assert screen.text(".nbf-subject") == "id = u1"
 
 
 def test_a_search_that_finds_nothing_goes_on_in_the_other_steps():
     screen = Panel(journey(), "Filter")
     screen.type("U3")
     screen.click("Look for it")
-    assert screen.traces[-1][1] == "id = u3"
+    assert screen.text(".nbf-subject") == "id = u3"
     screen.type("nobody")
     screen.click("Look for it")
     assert "No table in this run contains" in screen.text(".nbf-trace")
@@ -47,4 +48,24 @@ def test_another_run_clears_the_trace():
     screen = Panel(journey(), "Load")
     screen.click("u3", "td")
     screen.show(journey(), "Load")
-    assert screen.traces[-1] == (None, "")
+    assert screen.traces[-1] is None
+
+
+def test_tables_open_on_the_page_with_the_traced_row():
+    screen = Panel(run_of(nf.Filter("t", "this.age > 400"), t=members(500)))
+    screen.type("u333")
+    screen.click("u333", "td")
+    screen.click("dropped by")
+    assert screen.texts(".nbf-changes .nbf-traced td")[0] == "u333"
+    assert screen.text(".nbf-changes .nbf-count") == "331\N{EN DASH}340 of 391 rows"
+
+
+def test_a_drop_in_a_loop_leads_to_the_iteration_that_did_it():
+    drop = nf.Filter("t", "this.age != tens + ones", into="kept")
+    loops = nf.ForEach([10, 20, 30], nf.ForEach([1, 2, 3], drop, as_="ones", name="Ones"), as_="tens", name="Tens")
+    screen = Panel(run_of(loops, t=members()))
+    screen.type("u12")
+    screen.click("u12", "td")
+    screen.click("dropped by")
+    assert screen.code().startswith('run["Tens"].iterations[1]["Ones"].iterations[1]["Filter"].diff(')
+    assert screen.column(within=".nbf-changes") == ["u12"]

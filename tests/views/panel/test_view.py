@@ -85,7 +85,7 @@ def test_start_shows_the_input_and_stop_the_result():
     assert len(screen.evaluate()) == 30
     screen.panel.show_end(run)
     assert "warning" in screen.text(".nbf-head")
-    assert "8 rejected" in screen.text(".nbf-head")
+    assert "8 rows rejected" in screen.text(".nbf-head")
     screen.click("bad")
     assert screen.code() == 'run.output["bad"]'
 
@@ -249,7 +249,7 @@ def test_the_graph_is_called_with_the_panel_unlocked():
     """The graph holds its own lock while it calls the panel, so the other order would be a deadlock."""
     run, ended = adults(), []
 
-    def on_trace(events, label):
+    def on_trace(events):
         other = threading.Thread(target=panel.show, args=(run, None), daemon=True)
         other.start()
         other.join(5)

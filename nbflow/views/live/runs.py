@@ -1,0 +1,96 @@
+"""A workspace's runs as a list to browse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets
+import pandas as pd
+
+from nbflow.views.html.markup import action, badge, button, note, select, snippet, text
+from nbflow.views.live.naming import stored_code
+from nbflow.views.live.view import FlowView
+from nbflow.views.runs import HEADINGS, cells_of, rows_of
+from nbflow.views.surface import Surface
+from nbflow.views.theme import style
+from nbflow.views.widgets import close_widgets
+
+PAGE_RUNS = 10
+
+
+class RunBrowser:
+    """The list of runs, with the chosen one open under it."""
+
+    def __init__(self, workspace: Any) -> None:
+        self._workspace = workspace
+        self._runs = pd.DataFrame()
+        self._filters: dict[str, str | None] = {"flow": None, "status": None}
+        self._start, self._open_id = 0, ""
+        self.view: FlowView | None = None
+        self._surface = surface = Surface("nbf-runs", style("base", "data", "runs"), on_close=self._free)
+        self.widget = ipywidgets.VBox([surface.widget])
+        self._list = surface.region(
+            "nbf-run-list", open=self._open, turn=self._turn, narrow=self._narrow, reload=self._reload
+        )
+        surface.fill(self._list)
+        surface.retire_older("runs")
+        surface.attempt(self._reload)
+
+    def close(self) -> None:
+        self._surface.close()
+
+    def _free(self) -> None:
+        self._shut()
+        close_widgets(self.widget)
+
+    def _shut(self) -> None:
+        if self.view is not None:
+            self.view.close()
+        self.view = None
+
+    def _reload(self) -> None:
+        self._runs = self._workspace.runs()
+        self._turn(0)
+
+    def _choices(self, column: str) -> list[str]:
+        return sorted(set(self._runs[column]))
+
+    def _narrow(self, which: int, choice: int) -> None:
+        column = list(self._filters)[which]
+        self._filters[column] = None if choice < 0 else self._choices(column)[choice]
+        self._turn(0)
+
+    def _open(self, position: int) -> None:
+        run = self._workspace.run(self._runs["id"].iloc[position])
+        self._shut()
+        self.view = FlowView(run.outline, run, variable=stored_code(self._workspace, run.id))
+        self._open_id = run.id
+        self.widget.children = [self._surface.widget, self.view.widget]
+        self._turn(self._start)
+
+    def _turn(self, start: int) -> None:
+        self._start, runs = start, self._runs.reset_index(drop=True)
+        tools = f'<h4>Runs</h4><span class="nbf-dim">{text(self._workspace.path)}</span><span class="nbf-end">'
+        for which, (column, wanted) in enumerate(self._filters.items()):
+            options = {-1: f"Any {column}", **dict(enumerate(self._choices(column)))}
+            chosen = next((number for number, name in options.items() if name == wanted), -1)
+            tools += select(action("narrow", which), options, chosen, column.capitalize())
+            runs = runs if chosen < 0 else runs[runs[column] == wanted]
+        page = runs.iloc[start : start + PAGE_RUNS]
+        if len(runs) > PAGE_RUNS:
+            tools += f'<span class="nbf-dim">{start + 1:,}\N{EN DASH}{start + len(page):,} of {len(runs):,}</span>'
+            tools += button("Newer", action("turn", start - PAGE_RUNS) * (start > 0))
+            tools += button("Older", action("turn", start + PAGE_RUNS) * (start + PAGE_RUNS < len(runs)))
+        rows = "".join(
+            f"<tr{' class=nbf-traced' * (run.id == self._open_id)}{action('open', run.Index)}>"
+            f"{cells_of(run, badge(run.status))}</tr>"
+            for run in rows_of(page)
+        )
+        table = (
+            f'<div class="nbf-frame"><table class="nbf-table"><thead><tr>{HEADINGS}</tr></thead>{rows}</table></div>'
+        )
+        empty = note("No run is like that." if len(self._runs) else "No flow has run here yet.")
+        hint = '<p class="nbf-dim">Click a run to open it.</p>'
+        foot = snippet(stored_code(self._workspace, self._open_id)) if self._open_id else hint
+        head = f'<div class="nbf-line">{tools}{button("Refresh", action("reload"))}</span></div>'
+        self._list.draw(head + (table + foot if rows else empty))

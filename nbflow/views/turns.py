@@ -1,0 +1,45 @@
+"""Which iteration of each loop is on show. The graph and the panel go by the same choice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nbflow.engine.record import Records, StepRecord
+from nbflow.engine.run import RunRecord
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A loop, and the iteration of it that is shown."""
+
+    loop: StepRecord
+    iteration: Records
+
+
+def turn_of(loop: StepRecord, name: str, chosen: Mapping[str, int]) -> Turn | None:
+    """The ``chosen`` iteration, or else the one that stands for all where the step ``name`` is concerned."""
+    index = chosen.get(loop.name, len(loop.iterations))
+    iteration = loop.iterations[index] if index < len(loop.iterations) else loop.shown_iteration(name)
+    return None if iteration is None else Turn(loop, iteration)
+
+
+def locate(run: RunRecord, name: str, chosen: Mapping[str, int]) -> tuple[StepRecord, list[Turn]]:
+    """A step's record, and the turn of each loop around it, from the outermost."""
+    records, turns = run.steps, []
+    for loop in run.outline.loops(name) if name in run else ():
+        if (turn := turn_of(records[loop], name, chosen)) is None:
+            break
+        turns.append(turn)
+        records = turn.iteration
+    return records[name], turns
+
+
+def every_choice(records: Records, loops: Sequence[str]) -> Iterator[dict[str, int]]:
+    """Each way to choose an iteration of these loops, which lie one inside another."""
+    if not loops:
+        yield {}
+        return
+    for iteration in list(records[loops[0]].iterations):
+        for inner in every_choice(iteration, loops[1:]):
+            yield {loops[0]: iteration.index, **inner}
