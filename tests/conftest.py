@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 from nbflow.language import secrets
+
+# A shell's background job ignores SIGINT, and so would every process that the tests start and interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

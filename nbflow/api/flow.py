@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import CodeType, FunctionType
 from typing import Any, Literal, get_args
 
 from nbflow.api.host import WorkspaceHost
@@ -16,6 +17,7 @@ from nbflow.engine.events import Listener
 from nbflow.engine.execution import prepare
 from nbflow.engine.session import Options, Session
 from nbflow.errors import FlowError, plural, suggest
+from nbflow.language.binding import Binding
 from nbflow.language.values import isolate
 from nbflow.model.checks import check_plan
 from nbflow.model.options import Parameter, Result
@@ -117,7 +119,8 @@ class Flow:
 
         Example::
 
-            nf.Flow("f", []).subscribe(nf.Listener())
+            listener = nf.Listener()
+            nf.Flow("f", []).subscribe(listener)
         """
         self._listeners.add(listener)
 
@@ -194,11 +197,14 @@ class Flow:
         display_flow(self)
 
     def _refresh(self) -> None:
-        if self._edits == Step.edits:
+        # %autoreload gives a function new code, and leaves it the same function.
+        if self._edits == Step.edits and self._code == [function.__code__ for function in self._functions]:
             return
         edits, plan = Step.edits, Plan(self._definition)
         check_plan(plan)
         self._plan, self._outline, self._edits = plan, outline_of(plan), edits
+        self._functions: list[FunctionType] = list(dict.fromkeys(_functions(plan, set())))
+        self._code: list[CodeType] = [function.__code__ for function in self._functions]
 
     def _session(
         self,
@@ -246,6 +252,17 @@ class Flow:
         for listener in watch(self, run, show, background):
             session.events.add(listener)
         return run, session
+
+
+def _functions(plan: Plan, seen: set[Plan]) -> Iterator[FunctionType]:
+    """The functions that the steps of a flow, and of those that it calls, are given."""
+    seen.add(plan)
+    for node in plan.nodes:
+        bindings = [binding for expression, _ in node.expressions() for binding in expression.bindings]
+        bindings += [setting for setting in node.compiled.values() if isinstance(setting, Binding)]
+        yield from (each.function for each in bindings if isinstance(each.function, FunctionType))
+        if node.called and node.called not in seen:
+            yield from _functions(node.called, seen)
 
 
 def _arguments(values: dict[str, Any]) -> dict[str, Any]:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nbflow.api.host import WorkspaceHost
 from nbflow.engine.execution import prepare
 from nbflow.engine.pipeline import Pipeline
-from nbflow.engine.record import Records
-from nbflow.engine.replanning import has_written, is_in_main, plan_reuse
+from nbflow.engine.repeats import repeater, writes_done
+from nbflow.engine.replanning import can_be_read_again, plan_reuse
 from nbflow.engine.resume import Reuse
 from nbflow.engine.run import RunRecord
-from nbflow.errors import FlowError, NbflowError
-from nbflow.model.plan import Plan
-from nbflow.model.signature import spell
-from nbflow.workspace.history import History, UnknownRun
+from nbflow.errors import FlowError, NbflowError, WorkspaceError
+from nbflow.model.plan import Node, Plan
+from nbflow.workspace.history import History
+from nbflow.workspace.outlines import had_same_default
 from nbflow.workspace.state import StateStore
 
 
@@ -31,13 +33,10 @@ def prepare_resume(
     from_step: str | None,
 ) -> Reuse:
     """Fill in ``run`` with the earlier run's parameters and input, under those given now, and plan what it reuses."""
-    if earlier.flow != plan.name:
-        raise FlowError(f"Run {earlier.id} is a run of {earlier.flow!r}, so {plan.name!r} cannot resume it.")
-    if not earlier.ended:
-        raise FlowError(f"Run {earlier.id} is still {earlier.status}. Wait for it, or cancel it, before you resume it.")
+    start = None if from_step is None else plan.node(from_step)
+    _refuse_wrong_run(plan, earlier)
     _refuse_if_state_moved(plan, host, earlier)
-    if from_step is None:
-        _refuse_if_cut_while_catching_up(host, earlier)
+    _refuse_if_a_relative_wrote(run, host, earlier, start)
 
     if lost := sorted(earlier.supplied.intersection(plan.parameters) - {*earlier.parameters, *parameters}):
         raise FlowError(f"The history does not hold the parameter {lost[0]!r} of run {earlier.id}. Pass it again.")
@@ -50,48 +49,95 @@ def prepare_resume(
     run.parameters |= {name: value for name, value in carried.items() if name not in parameters}
     run.resumed_from = earlier.id
 
-    same = all(name in carried and same_value(value, carried[name]) for name, value in parameters.items())
-    same = same and all(name in before and same_value(value, before[name]) for name, value in inputs.items())
-    return plan_reuse(plan, run, earlier, from_step, same)
+    not_held = [name for name in plan.parameters if name in earlier.snapshot and name not in carried]
+    same = (
+        all(name in carried and same_value(value, carried[name]) for name, value in parameters.items())
+        and all(name in before and same_value(value, before[name]) for name, value in inputs.items())
+        and all(had_same_default(earlier.outline, name, plan.parameters[name]) for name in not_held)
+    )
+    return plan_reuse(plan, run, earlier, start, same)
+
+
+def same_value(one: Any, other: Any) -> bool:
+    """Whether two values are known to be equal."""
+    if one is other:
+        return True
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, pd.DataFrame | pd.Series | pd.Index):
+        return bool(one.equals(other))
+    if isinstance(one, np.ndarray):
+        return one.dtype == other.dtype and same_value(one.tolist(), other.tolist())
+    if isinstance(one, Mapping):
+        return same_value(list(one.items()), list(other.items()))
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(same_value, one, other))
+    # Another library's == may raise, or give no single answer.
+    with suppress(Exception):
+        return bool(one == other or (isinstance(one, float) and np.isnan(one) and np.isnan(other)))
+    return False
+
+
+def _refuse_wrong_run(plan: Plan, earlier: RunRecord) -> None:
+    if earlier.flow != plan.name:
+        raise FlowError(f"Run {earlier.id} is a run of {earlier.flow!r}, so {plan.name!r} cannot resume it.")
+    if (caller := earlier.parent) is not None:
+        raise FlowError(
+            f"Run {earlier.id} was called by run {caller.id} of {caller.flow!r}, and its state is saved only with "
+            "that one's. Resume that run, which goes on inside this one."
+        )
+    if not earlier.ended:
+        raise FlowError(f"Run {earlier.id} is still {earlier.status}. Wait for it, or cancel it, before you resume it.")
 
 
 def _refuse_if_state_moved(plan: Plan, host: WorkspaceHost, earlier: RunRecord) -> None:
+    started = earlier.started.timestamp()
     for name, its_host in dict.fromkeys(_flows(plan, host, set())):
-        saved = StateStore(its_host.home).last_saved(name)
-        if saved and saved[0] != earlier.id and saved[1] > earlier.started.timestamp():
+        store = StateStore(its_host.home)
+        if rival := store.saver_since(name, started, other_than=earlier.id):
             raise FlowError(
-                f"Run {saved[0]} has saved the state of {name!r} since run {earlier.id}, so resuming that one "
+                f"Run {rival} has saved the state of {name!r} since run {earlier.id}, so resuming that one "
                 "could send old rows over newer ones. Run the flow afresh."
+            )
+        if store.forgot_parameters_since(name, started):
+            raise FlowError(
+                f"The remembered parameters of {name!r} were reset after run {earlier.id} had read them, so resuming "
+                "it would undo the reset. Run the flow afresh."
             )
 
 
-def _refuse_if_cut_while_catching_up(host: WorkspaceHost, earlier: RunRecord) -> None:
-    """A resumed run that was cancelled early has no record of the writes that it had yet to reuse."""
-    if earlier.status != "cancelled" or earlier.resumed_from is None:
-        return
-    try:
-        first = History(host.home).load(earlier.resumed_from, RunRecord)
-    except UnknownRun:
-        return
-    if forgotten := set(_writes(first.steps)) - set(_writes(earlier.steps)):
-        name = min(forgotten, key=str)[-1]
-        raise FlowError(
-            f"Run {earlier.id} was cancelled before it had reused {name!r}, a write that succeeded in run {first.id}, "
-            f"so resuming it would repeat that write. Resume run {first.id} instead, or pass from_step={name!r}."
-        )
+def _refuse_if_a_relative_wrote(run: RunRecord, host: WorkspaceHost, earlier: RunRecord, start: Node | None) -> None:
+    """The earlier run knows nothing of what its other resumes wrote, and may not know all that its forerunner did."""
+    known = {route for route, _, _ in writes_done(earlier.steps)}
+    for other in _relatives(History(host.home), earlier):
+        for route, write, step in writes_done(other.steps):
+            if route in known or not (name := repeater(step, other.outline, run.outline, start)):
+                continue
+            if other.id == earlier.resumed_from:
+                story = f"Run {earlier.id} ended before it had reused {write.name!r}, a write that succeeded in run"
+            else:
+                story = f"Run {earlier.id} has been resumed before, and {write.name!r} is a write that succeeded in run"
+            raise FlowError(
+                f"{story} {other.id}, so resuming it would repeat that write. Resume run {other.id} instead, "
+                f"or if that is safe, pass from_step={name!r}."
+            )
 
 
-def _writes(records: Records, place: tuple[object, ...] = ()) -> Iterator[tuple[object, ...]]:
-    """The writes that succeeded in the main branch, each after the loops, iterations and calls that led to it."""
-    for name, step in records.own.items():
-        if not is_in_main(records.outline, name):
-            continue
-        if step.child is not None:
-            yield from _writes(step.child.steps, (*place, name))
-        elif has_written(step):
-            yield (*place, name)
-        for iteration in step.iterations:
-            yield from _writes(iteration, (*place, name, iteration.index))
+def _relatives(history: History, earlier: RunRecord) -> Iterator[RunRecord]:
+    """The other runs that count, newest first. A history that cannot be read must not stop a resume from memory."""
+    ids = [earlier.resumed_from] if earlier.resumed_from and not _caught_up(earlier) else []
+    with suppress(WorkspaceError):
+        ids[:0] = history.other_resumes(earlier.id)
+    for run_id in ids:
+        with suppress(WorkspaceError):
+            yield history.load(run_id, RunRecord)
+
+
+def _caught_up(run: RunRecord) -> bool:
+    """Whether a resumed run got as far as reusing all that it could."""
+    stumbled = (step.reused and step.error is not None and not step.error.handled for step in run.steps.walk())
+    calls = (step.child for step in run.steps.walk() if step.child and step.child.resumed_from)
+    return run.status != "cancelled" and not any(stumbled) and all(map(_caught_up, calls))
 
 
 def _flows(plan: Plan, host: WorkspaceHost, seen: set[Plan]) -> Iterator[tuple[str, WorkspaceHost]]:
@@ -106,15 +152,7 @@ def _kept(pipeline: Pipeline) -> dict[str, Any]:
     """The properties that can be had whole."""
     found = {}
     for name, write in pipeline.entries().items():
-        try:
-            if write.whole:
+        with suppress(NbflowError):
+            if can_be_read_again(write):
                 found[name] = write.get()
-        except NbflowError:
-            continue
     return found
-
-
-def same_value(one: Any, other: Any) -> bool:
-    if isinstance(one, pd.DataFrame | pd.Series):
-        return type(one) is type(other) and pd.DataFrame(one).equals(pd.DataFrame(other))
-    return one is other or spell(one) == spell(other)

@@ -9,17 +9,19 @@ from dataclasses import dataclass, field, replace
 from nbflow.engine.dropping import names_read
 from nbflow.engine.pipeline import Withheld, Write
 from nbflow.engine.record import Records, StepRecord
+from nbflow.engine.repeats import repeater, writes_done
 from nbflow.engine.resume import Assignment, Carried, Reuse
 from nbflow.engine.run import RunRecord
 from nbflow.errors import FlowError, NbflowError
+from nbflow.language.binding import Binding
 from nbflow.language.values import isolate
 from nbflow.model.outline import Outline
 from nbflow.model.plan import Branch, Node, Plan
 
 
-def plan_reuse(plan: Plan, run: RunRecord, earlier: RunRecord, from_step: str | None, same_start: bool) -> Reuse:
+def plan_reuse(plan: Plan, run: RunRecord, earlier: RunRecord, from_step: Node | None, same_start: bool) -> Reuse:
     """Decide what to reuse. Raises FlowError if a write that succeeded would run again without ``from_step``."""
-    planner = _Planner(plan, run.outline, earlier, None if from_step is None else plan.node(from_step), {})
+    planner = _Planner(plan, run.outline, earlier, from_step, {})
     same_start = same_start and run.outline.signatures[""] == earlier.outline.signatures.get("")
     reuse = planner.run(_Way(same_start))
     run.warnings += [f"Step {name!r} runs again. {cause}" for name, cause in planner.unreadable.items()]
@@ -35,25 +37,18 @@ def plan_reuse(plan: Plan, run: RunRecord, earlier: RunRecord, from_step: str | 
             f"Step {name!r} is a write that succeeded in run {earlier.id}, and resuming would repeat it, because "
             f"{why}. If that is safe, pass from_step={name!r} or a step before it."
         )
+    if earlier.unclosed and any(record.outline.writes or record.child for _, record in planner.found.reused):
+        run.unclosed = True
+        run.warnings.append(
+            f"A connection could not be closed in run {earlier.id}, so the writes reused from it may not have arrived. "
+            "No state is saved, and the next run sends these rows again."
+        )
     return reuse
 
 
-def has_written(record: StepRecord) -> bool:
-    """Whether it is a write that succeeded, or called a flow in whose main branch one did."""
-    if record.child is None:
-        return record.outline.writes and record.status == "succeeded"
-    outline = record.child.outline
-    return any(has_written(step) for step in record.child.steps.walk() if is_in_main(outline, step.name))
-
-
-def is_in_main(outline: Outline, name: str) -> bool:
-    """Whether a step is neither in cleanup nor in an error branch, which always run afresh."""
-    owner, branch = outline.places[name]
-    return (
-        branch is outline.ports[0]
-        if owner is None
-        else branch is not owner.on_failure and is_in_main(outline, owner.name)
-    )
+def can_be_read_again(write: Write) -> bool:
+    """Whether the value is all there. A generator, file or cursor has given up some of its rows already."""
+    return write.whole and not (write.held and isinstance(write.get(), Iterator))
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,13 +102,9 @@ class _Planner:
 
     def repeated(self) -> list[str]:
         """The writes that succeeded, would run again, and are not covered by ``from_step``."""
-        allowed, names = set(self.found.allowed), []
-        for record in self.earlier.steps.walk():
-            node = self.plan.by_name.get(record.name)
-            if node and record not in allowed and (node.is_write or node.called) and has_written(record):
-                runs = is_in_main(self.outline, node.name) and all(each.enabled for each in (node, *node.around()))
-                names += [node.name] if runs and not self._is_covered(node) else []
-        return names
+        allowed = set(self.found.allowed)
+        steps = {step: None for _, _, step in writes_done(self.earlier.steps) if step not in allowed}
+        return [name for step in steps if (name := repeater(step, self.earlier.outline, self.outline, self.from_step))]
 
     # Steps
 
@@ -130,7 +121,7 @@ class _Planner:
             if (record := records.own.get(node.name)) is None:
                 at_rest = False
                 continue
-            same = not forced and self.outline.signatures[node.name] == self.earlier.outline.signatures.get(node.name)
+            same = not forced and self._is_unchanged(node, record)
             fed = all(source in kept and not _fork_broke(source, records) for source in sources)
             if self.node(node, record, records, reuse, _Way(way.clean and same and fed, forced, way.needed)):
                 reuse.whole.add(node.name)
@@ -191,7 +182,8 @@ class _Planner:
         return True
 
     def lists(self, node: Node, records: Records, reuse: Reuse, way: _Way) -> bool:
-        whole = True
+        then = self.earlier.outline.steps.get(node.name)
+        whole = then is not None and len(then.branches) == len(node.branches)
         for branch in node.branches:
             before = _names(self.earlier.outline, branch)
             if not any(name in records.own for name in [*before, *(each.name for each in branch.nodes)]):
@@ -251,7 +243,9 @@ class _Planner:
         if planner.found.reused:
             self.found.reused.append((reuse, record))
         self.found.cut += planner.found.cut
-        return inner.complete
+        # Cleanup runs afresh. If that is what failed, the call may end otherwise now, and give its outputs.
+        cleanup = record.child.steps.walk(each.name for each in record.child.outline.ports[2].steps)
+        return inner.complete and (record.child.ok or not any(step.error is record.child.error for step in cleanup))
 
     # Variables
 
@@ -290,9 +284,10 @@ class _Planner:
         holds = self.from_step is not None and any(each.branch is branch for each in _chain(self.from_step))
         return _Way(way.clean and whole, way.forced or holds, way.needed)
 
-    def _is_covered(self, node: Node) -> bool:
-        start = self.from_step
-        return start is not None and (start in _chain(node) or node.descends_from(start))
+    def _is_unchanged(self, node: Node, record: StepRecord) -> bool:
+        if self.earlier.dry_run and not record.reused and _may_tell_a_dry_run(node, record):
+            return False
+        return self.outline.signatures[node.name] == self.earlier.outline.signatures.get(node.name)
 
     def _has_result(self, record: StepRecord, needed: frozenset[str] | None) -> bool:
         if record.status != "succeeded" or record.effects is None:
@@ -308,12 +303,20 @@ class _Planner:
             except NbflowError as error:
                 self.unreadable.setdefault(write.step, str(error))
                 return False
-        return write.whole
+        return can_be_read_again(write)
 
 
 def _chain(node: Node) -> Iterator[Node]:
     yield node
     yield from node.around()
+
+
+def _may_tell_a_dry_run(node: Node, record: StepRecord) -> bool:
+    """Whether it could look at ``ctx.dry_run``, or failed, as a step does that tries to write to a database in one."""
+    bindings = [binding for expression, _ in node.expressions() for binding in expression.bindings]
+    bindings += [setting for setting in node.compiled.values() if isinstance(setting, Binding)]
+    is_users = not type(node.step).__module__.startswith("nbflow.")
+    return is_users or any("ctx" in each.names for each in bindings) or (record.error is not None and not node.is_block)
 
 
 def _assigned(records: Iterable[StepRecord]) -> list[Assignment]:

@@ -78,6 +78,12 @@ class Reuse:
         state = record.edges[link.target.incoming.index(link)] if record else ""
         return {"taken": True, "excused": True, "declined": False, "dead": False}.get(state)
 
+    def first_edge(self, node: Node) -> Link | None:
+        """The edge that started a ``join="any"`` step in the earlier run, if it must again."""
+        record = self.unchanged.get(node.name) if node.join == "any" else None
+        states = zip(node.incoming, record.edges, strict=True) if record else ()
+        return next((link for link, state in states if state == "taken"), None)
+
     def iteration(self, node: Node, index: int) -> Reuse | None:
         return self.iterations.get((node.name, index))
 
@@ -111,6 +117,7 @@ class Reuse:
             with ctx.variables_locked():
                 ctx.frame.execution.assign(isolate(self.carried.take(self.atomic[name])))
         ctx.note_assigned(self.atomic[name])
+        ctx.count_sent(effects.sent)
         if earlier.error is not None:
             record.effects = ctx.effects
             ctx.outcome.failures = (Failure(replace(earlier.error, handled=False), ctx.input),)
@@ -121,7 +128,6 @@ class Reuse:
             ctx.add_rejected(into, part.again())
         for warning in effects.warnings:
             ctx.warn(warning)
-        ctx.count_sent(effects.sent)
         ctx.effects.decisions = dict(effects.decisions)
         if effects.signal:
             (ctx.stop if effects.signal == "stop" else ctx.end_branch)()

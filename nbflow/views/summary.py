@@ -50,7 +50,7 @@ def summarize_step(step: StepRecord) -> dict[str, Any]:
 def _error(error: Error | None) -> dict[str, str] | None:
     if error is None:
         return None
-    return {name: mask(getattr(error, name)) for name in ("step", "type", "message", "traceback")}
+    return {name: mask(getattr(error, name)) for name in ("step", "item", "type", "message", "traceback")}
 
 
 def summarize_value(value: Any) -> Any:

@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 from xxhash import xxh3_64_digest
 
-from nbflow.errors import DataError, WorkspaceError, plural
+from nbflow.engine.run import RunRecord
+from nbflow.errors import DataError, StepError, WorkspaceError, plural
 from nbflow.tables.delta import (
     DELETED,
     NEW,
@@ -132,6 +133,21 @@ def offer_changes(
             locks.take_within(db, flow, state)
             _mark(db, offer, delta.marks, afresh=bool(old_key))
     return Comparison(delta, offer if travels else None, found_state, old_key)
+
+
+def take_up(locks: StateLocks, offer: Offer, run: RunRecord) -> None:
+    """Take a state for a resumed run, which passes on the rows of an earlier offer. With no rows, that has no id."""
+    locks.take(offer.flow, offer.state)
+    if rival := locks.store.saver_since(offer.flow, run.started.timestamp(), other_than=run.id):
+        raise StepError(
+            f"run {rival} has saved the state of {offer.flow!r} since this one began, so going on could send old rows "
+            "over newer ones. Run the flow afresh."
+        )
+    if offer.id:
+        # These rows may land on top of a later offer's, which therefore can no longer count as delivered.
+        with locks.store.file.writing() as db:
+            values = [uuid.uuid4().hex, offer.flow, offer.state, offer.id]
+            db.execute("UPDATE deltas SET offer = ? WHERE flow = ? AND name = ? AND offer != ?", values)
 
 
 def _mark(db: Connection, offer: Offer, marks: pd.DataFrame, *, afresh: bool) -> None:

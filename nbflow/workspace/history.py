@@ -38,11 +38,18 @@ _MIGRATIONS = [
         "CREATE INDEX runs_with_folder ON runs (flow, started) WHERE folder",
         "CREATE TABLE outlines (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
         "CREATE TABLE calls (id TEXT PRIMARY KEY, run TEXT NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE resumes (id TEXT PRIMARY KEY, earlier TEXT NOT NULL) WITHOUT ROWID",
     ]
 ]
 _ONE_RUN = """
     SELECT runs.*, outlines.data AS described FROM runs LEFT JOIN outlines ON outline = digest
     WHERE id = coalesce((SELECT run FROM calls WHERE id = :id), :id)
+"""
+_OTHER_RESUMES = """
+    WITH RECURSIVE
+        line (id) AS (VALUES (?) UNION SELECT earlier FROM resumes JOIN line USING (id)),
+        family (id) AS (SELECT id FROM line UNION SELECT resumes.id FROM resumes JOIN family ON earlier = family.id)
+    SELECT id FROM runs WHERE id IN family AND id NOT IN line ORDER BY started DESC
 """
 _WHY_NO_DATA = {
     "kept": "",
@@ -89,6 +96,10 @@ class History:
             started=pd.to_datetime(table["started"], unit="s", utc=True).dt.round("us").dt.as_unit("us")
         )
 
+    def other_resumes(self, run_id: str) -> list[str]:
+        """The runs that go back to the same first run as this one, other than it and its forerunners, newest first."""
+        return [row["id"] for row in self.file.rows(_OTHER_RESUMES, [run_id])]
+
     def load(self, run_id: str, kind: type[R]) -> R:
         """A run as it is stored now. Its values are read when they are asked for."""
         row = self._row(run_id)
@@ -129,6 +140,7 @@ class History:
             old = [row for row in old if not self.folder(row["id"]).is_held()]
             db.executemany("DELETE FROM runs WHERE id = ?", old)
             db.executemany("DELETE FROM calls WHERE run = ?", old)
+            db.executemany("DELETE FROM resumes WHERE id = ?", old)
             db.execute("DELETE FROM outlines WHERE digest NOT IN (SELECT outline FROM runs)")
             has_folder = dict(db.execute("SELECT id, folder FROM runs").fetchall())
         pruned.update(row["id"] for row in old)
@@ -148,6 +160,8 @@ class History:
             data = {"all": "kept", "preview": "journal", "none": "none"}[keep]
             row = [run.id, run.flow, run.started.timestamp(), data, outline.digest]
             db.execute("INSERT INTO runs VALUES (?, ?, 'running', ?, NULL, ?, 1, ?, NULL)", row)
+            if run.resumed_from:
+                db.execute("INSERT INTO resumes VALUES (?, ?)", [run.id, run.resumed_from])
             yield
 
     def finish(self, runs: Sequence[RunRecord], page: bytes, outline: StoredOutline, has_data: bool) -> None:

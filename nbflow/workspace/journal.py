@@ -44,10 +44,12 @@ class Journal:
 
     def close(self) -> None:
         with self._lock:
-            if (timer := self._timer) is not None:
-                timer.cancel()
+            timer = self._timer
             self._news.clear()
             self._file.close()
+        if timer is not None:
+            timer.cancel()
+            timer.join()
 
     def _time_is_up(self) -> None:
         # First, so that news which this page misses starts another timer.

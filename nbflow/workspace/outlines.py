@@ -11,8 +11,12 @@ from xxhash import xxh3_128_hexdigest
 
 from nbflow.language import secrets
 from nbflow.language.secrets import mask
+from nbflow.model.options import Parameter
 from nbflow.model.outline import BranchOutline, EdgeOutline, Outline, StepOutline
 from nbflow.model.plan import Plan
+from nbflow.model.signature import digest
+
+_DEFAULT_OF = "the default of "
 
 
 class StoredOutline(NamedTuple):
@@ -32,7 +36,7 @@ def store_outline(outline: Outline, signed: bool) -> StoredOutline:
     outlines, flows = [outline], []
     for each in outlines:
         ports = [_store_branch(port, outlines) for port in each.ports]
-        flows.append([each.name, each.start_name, ports, each.signatures if signed else {}])
+        flows.append([each.name, each.start_name, ports, _signatures(each) if signed else {}])
     data = zlib.compress(json.dumps(flows, separators=(",", ":")).encode(), 1)
     stored = StoredOutline(xxh3_128_hexdigest(data), data)
     _latest[outline.plan] = (signed, spellings, stored)
@@ -46,6 +50,18 @@ def load_outline(data: bytes) -> Outline:
         outline.ports = [_load_branch(port, outlines) for port in ports]
         outline.signatures = signatures
     return outlines[0]
+
+
+def had_same_default(stored: Outline, name: str, parameter: Parameter) -> bool:
+    """Whether a parameter had this default when the outline was stored."""
+    return stored.signatures.get(_DEFAULT_OF + name) == digest(parameter.default)
+
+
+def _signatures(outline: Outline) -> dict[str, str]:
+    """With those of the parameters' defaults, which stand in for values that the history does not hold."""
+    assert outline.plan is not None
+    defaults = {_DEFAULT_OF + name: digest(each.default) for name, each in outline.plan.parameters.items()}
+    return defaults | outline.signatures
 
 
 def _store_branch(branch: BranchOutline, outlines: list[Outline]) -> list[Any]:

@@ -236,6 +236,6 @@ class PageWriter:
         if error not in self._errors:
             self._errors[error] = len(self._errors)
             self._unhandled += [] if error.handled else [error]
-            texts = (error.step, mask(error.message), error.type, mask(error.traceback), error.flow)
+            texts = (error.step, mask(error.message), error.type, mask(error.traceback), error.flow, mask(error.item))
             self._page["errors"].append((*texts, error.handled))
         return self._errors[error]

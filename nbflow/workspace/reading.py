@@ -80,8 +80,8 @@ class PageReader:
         for notes, gone in page.get("variables", ()):
             kept = {name: write for name, write in self._variables[-1].writes.items() if name not in gone}
             self._variables.append(_Variables(kept | self._values(notes, values)))
-        for step, message, kind, traceback, flow, handled in page.get("errors", ()):
-            self._errors.append(Error(step, message, kind, None, traceback, flow, handled))
+        for step, message, kind, traceback, flow, item, handled in page.get("errors", ()):
+            self._errors.append(Error(step, message, kind, None, traceback, flow, handled, item))
         for number in page.get("handled", ()):
             self._errors[number].handled = True
         for row in page.get("runs", ()):
@@ -146,6 +146,7 @@ class PageReader:
         run.error = self._error(row["error"])
         run.warnings, run.stopped_by, run.result = row["warnings"], row["stopped_by"], Counts(*row["result"])
         run.dry_run, run.resumed_from, run.paused_before = row["dry_run"], row["resumed_from"], row["paused_before"]
+        run.unclosed = row["unclosed"]
         self._fill(run, run.steps, scope)
         return run
 
@@ -238,8 +239,9 @@ def close_dead(run: RunRecord, last_seen: float) -> None:
             iteration.status = "cancelled" if iteration.status == "running" else iteration.status
         if step.child is not None and not step.child.ended:
             close_dead(step.child, last_seen)
-    ports = [run[step.name] for port in run.outline.ports for step in port.steps]
-    run.errors = list({step.error: None for step in ports if step.error and not step.error.handled})
+    failed = [step.error for step in run.steps.walk() if step.error and not step.error.handled]
+    cut_calls = [step.child for step in run.steps.walk() if step.child and step.status == "cancelled"]
+    run.errors = list(dict.fromkeys(failed + [error for call in cut_calls for error in call.errors]))
     run.error = run.errors[0] if run.errors else None
     if latest is not None and latest.snapshot is not None:
         run.output, run.snapshot = latest.output, latest.snapshot

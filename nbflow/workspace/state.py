@@ -30,6 +30,7 @@ _MIGRATIONS = [
         """CREATE TABLE ledgers (
             flow TEXT, name TEXT, role TEXT, part INTEGER, checksum BLOB NOT NULL, data BLOB NOT NULL,
             PRIMARY KEY (flow, name, role, part))""",
+        "CREATE TABLE resets (flow TEXT PRIMARY KEY, forgot REAL NOT NULL)",
         "CREATE TABLE holders (flow TEXT, name TEXT, run TEXT NOT NULL, lock TEXT NOT NULL, PRIMARY KEY (flow, name))",
     ]
 ]
@@ -39,10 +40,9 @@ _LISTING = """
     UNION ALL SELECT flow, '', 'disabled', NULL, NULL, NULL, NULL, NULL FROM disabled
     ORDER BY flow, kind, state
 """
-_LAST_SAVED = """
-    SELECT run, saved FROM deltas WHERE flow = ? AND run IS NOT NULL
-    UNION ALL SELECT run, saved FROM parameters WHERE flow = ?
-    ORDER BY saved DESC LIMIT 1
+_SAVER_SINCE = """
+    SELECT run FROM (SELECT flow, run, saved FROM deltas UNION ALL SELECT flow, run, saved FROM parameters)
+    WHERE flow = ? AND saved > ? AND run != ? ORDER BY saved DESC LIMIT 1
 """
 
 
@@ -100,10 +100,14 @@ class StateStore:
                 "REPLACE INTO disabled VALUES (?)" if disabled else "DELETE FROM disabled WHERE flow = ?", [flow]
             )
 
-    def last_saved(self, flow: str) -> tuple[str, float] | None:
-        """The id of the last run that saved any state of this flow, and the Unix time at which it did."""
-        rows = self.file.rows(_LAST_SAVED, [flow, flow])
-        return (rows[0]["run"], rows[0]["saved"]) if rows else None
+    def saver_since(self, flow: str, since: float, *, other_than: str) -> str | None:
+        """The id of another run that has saved any state of this flow after that Unix time."""
+        rows = self.file.rows(_SAVER_SINCE, [flow, since, other_than])
+        return rows[0]["run"] if rows else None
+
+    def forgot_parameters_since(self, flow: str, since: float) -> bool:
+        """Whether a reset has removed remembered parameters of this flow after that Unix time."""
+        return bool(self.file.rows("SELECT 1 FROM resets WHERE flow = ? AND forgot > ?", [flow, since]))
 
     def save(self, run_id: str, changes: Iterable[Change]) -> list[str]:
         """Save all the changes in one durable transaction. Returns warnings about what had to be left out."""
@@ -124,7 +128,9 @@ class StateStore:
         with self.file.writing() as db:
             db.execute("DELETE FROM ledgers WHERE flow = ?", [flow])
             deltas = db.execute("DELETE FROM deltas WHERE flow = ?", [flow]).rowcount
-            return deltas + db.execute("DELETE FROM parameters WHERE flow = ?", [flow]).rowcount
+            if parameters := db.execute("DELETE FROM parameters WHERE flow = ?", [flow]).rowcount:
+                db.execute("REPLACE INTO resets VALUES (?, ?)", [flow, time.time()])
+            return deltas + parameters
 
     def states(self) -> pd.DataFrame:
         """A row for each delta state, remembered parameter and disabled flow; ``kind`` says which.

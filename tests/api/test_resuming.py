@@ -9,28 +9,9 @@ import pytest
 
 import nbflow as nf
 from tests.support.notebooks import write_notebook
-from tests.support.steps import Probe
+from tests.support.steps import failed
 
 ROWS = pd.DataFrame({"id": range(300)})
-
-
-@pytest.fixture(params=["in memory", "from disk"])
-def resume(request):
-    def resume(flow, run, *arguments, **options):
-        return flow.run(*arguments, resume=run if request.param == "in memory" else run.id, **options)
-
-    return resume
-
-
-@pytest.fixture
-def probe():
-    return Probe()
-
-
-def failed(flow, *arguments, **options):
-    run = flow.run(*arguments, check=False, **options)
-    assert run.status == "failed"
-    return run
 
 
 def reused(run):

@@ -6,7 +6,9 @@ from tests.support.notebooks import write_notebook
 
 PEOPLE = """
 import nbflow as nf, pandas as pd
-people = pd.DataFrame({"name": ["Ada", "Bo", "Cy", "Di"], "age": [36, 12, 51, 17], "city": ["Oslo", "Rome", None, "Rome"]})
+people = pd.DataFrame(
+    {"name": ["Ada", "Bo", "Cy", "Di"], "age": [36, 12, 51, 17], "city": ["Oslo", "Rome", None, "Rome"]}
+)
 def load(): return people
 flow = nf.Flow(
     "people", [nf.Python(load, into="people"), nf.Filter("people", "this.age >= least")], parameters={"least": 18}
@@ -116,7 +118,8 @@ def known_city(people): return people.dropna(subset="city")
 nf.Flow("nine", [
     nf.Python(load, into="people"), nf.RowCount("people", "n"), nf.Filter("people", "this.age > 12"),
     nf.Select("people", {"age": "{{ this.age + 1 }}"}, keep_others=True), nf.Python(known_city, into="people"),
-    nf.Filter("people", "this.age < 99"), nf.Gate("input.people | length == 0"), nf.ToCsv("people", "csv"), nf.Log("sent"),
+    nf.Filter("people", "this.age < 99"), nf.Gate("input.people | length == 0"), nf.ToCsv("people", "csv"),
+    nf.Log("sent"),
 ]).run()"""
     lab.run(PEOPLE + nine)
     lab.click("load")

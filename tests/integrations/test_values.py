@@ -98,9 +98,9 @@ def test_an_output_that_cannot_come_back_fails_and_the_copy_says_so(cell, messag
 
 def test_an_input_that_the_kernel_cannot_load_stops_the_notebook(monkeypatch):
     Path("ours").mkdir()
-    Path("ours/only_here.py").write_text("class Thing: pass")
+    Path("ours/unknown_to_the_kernel.py").write_text("class Thing: pass")
     monkeypatch.syspath_prepend("ours")
-    thing = importlib.import_module("only_here").Thing()
+    thing = importlib.import_module("unknown_to_the_kernel").Thing()
     with pytest.raises(NotebookError, match=r"cannot load, in its kernel's environment, 'thing' .*ModuleNotFound"):
         run_notebook(write_notebook("n.ipynb", "pass"), Call(inputs={"thing": thing}, copy_to=COPY))
     assert statuses(COPY) == ["failed", "pending"]

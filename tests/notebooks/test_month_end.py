@@ -23,7 +23,9 @@ assert list(by_region(resumed).reused) == [True, False, True, True]"""
 
     papermill.execute_notebook(notebook, None, {"folder": str(folder)}, progress_bar=False)
 
-    copies = [nbformat.read(path, as_version=4) for path in folder.rglob("region_report-*.ipynb")]
+    # The resumed run keeps the copies that it reuses too, under the same names.
+    paths = {path.name: path for path in folder.rglob("region_report-*.ipynb")}
+    copies = [nbformat.read(path, as_version=4) for path in paths.values()]
     ran = sorted(copy.metadata.papermill.parameters["region"] for copy in copies)
     assert ran == ["East", "North", "South", "South", "West"]
     sheets = pd.read_excel(folder / "month_end.xlsx", sheet_name=None, engine="openpyxl")

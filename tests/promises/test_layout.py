@@ -37,6 +37,7 @@ ORDER = [
     "steps",
     "views",
     "api",
+    "settings",
     "__init__",
     "demo",
     "cli",
@@ -142,7 +143,7 @@ def test_the_check_sees_each_way_of_importing(source, runs):
 
 def test_importing_nbflow_loads_no_widget_library_and_no_extra(providers):
     # pyarrow takes up cloudpickle by itself, where it finds it.
-    program = "import sys, pandas, pyarrow; known = set(sys.modules); import nbflow; print(*set(sys.modules) - known)"
+    program = "import sys, pandas, pyarrow; had = set(sys.modules); from nbflow import *; print(*{*sys.modules} - had)"
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     loaded = {module.partition(".")[0] for module in printed.split()}
     optional = names(PROJECT["optional-dependencies"]["all"])

@@ -78,6 +78,12 @@ def run(steps, input=None, **settings):
     return nf.Flow("f", steps, **settings).run(input=input, check=False, **for_run)
 
 
+def failed(flow, *arguments, **options):
+    result = flow.run(*arguments, check=False, **options)
+    assert result.status == "failed"
+    return result
+
+
 def statuses(run, *names):
     return [run[name].status for name in names]
 

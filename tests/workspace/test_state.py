@@ -17,7 +17,8 @@ def store():
 
 
 def test_an_empty_workspace_is_read_without_being_created(store, tmp_path):
-    assert (store.remembered("f"), store.is_disabled("f"), store.last_saved("f")) == ({}, False, None)
+    saver = store.saver_since("f", 0, other_than="run")
+    assert (store.remembered("f"), store.is_disabled("f"), saver) == ({}, False, None)
     assert (store.reset("f"), store.save("run", []), len(store.states())) == (0, [], 0)
     assert not list(tmp_path.iterdir())
 
@@ -33,8 +34,9 @@ def test_the_last_run_to_save_is_known_by_flow(store):
     started = time.time()
     store.save("one", [Remembered("f", "a", 1), Remembered("g", "a", 1)])
     store.save("two", [Remembered("f", "b", 1)])
-    assert (store.last_saved("f")[0], store.last_saved("g")[0]) == ("two", "one")
-    assert started <= store.last_saved("f")[1] <= time.time()
+    assert [store.saver_since(flow, started, other_than="") for flow in "fg"] == ["two", "one"]
+    assert store.saver_since("f", started, other_than="two") == "one"
+    assert store.saver_since("f", time.time(), other_than="") is None
 
 
 def test_changes_are_saved_together_or_not_at_all(store):

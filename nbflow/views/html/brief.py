@@ -46,7 +46,8 @@ def _problems(run: RunRecord) -> Iterator[str]:
     errors = run.errors or ([run.error] if run.error else [])
     for error in errors[:_MOST_PROBLEMS]:
         lines = f'<pre style="{_CODE}">{ending(error.traceback, 3000)}</pre>'
-        yield _box(f"<b>{text(error.step)}</b> {text(error.cause, 1000)}{lines * bool(error.traceback)}", "failed")
+        where = f"<b>{text(error.step)}</b>" + (f" (for {text(error.item)})" if error.item else "")
+        yield _box(f"{where} {text(error.cause, 1000)}{lines * bool(error.traceback)}", "failed")
     for warning in run.warnings[:_MOST_PROBLEMS]:
         yield _box(text(warning, 1000), "warning")
     for name, count in {"errors": len(errors), "warnings": len(run.warnings)}.items():

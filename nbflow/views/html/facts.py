@@ -59,6 +59,7 @@ def facts_html(facts: Iterable[str]) -> str:
 def error_html(error: Error, *, named: bool = False) -> str:
     """An error, with the user's own traceback."""
     where = f"<b>{text(error.step)}</b> " if named else ""
+    where += f"(for {text(error.item)}) " if error.item else ""
     handled = ' <span class="nbf-tag nbf-is-warning">handled</span>' * error.handled
     lines = f"<pre>{ending(error.traceback, 8000)}</pre>" if error.traceback else ""
     return f'<div class="nbf-note nbf-error nbf-is-failed">{where}{text(error.cause, 3000)}{handled}{lines}</div>'
