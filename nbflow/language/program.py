@@ -163,7 +163,8 @@ class Program:
         except NbflowError:
             raise
         except Exception as error:
-            cause = "it nests too deeply" if isinstance(error, RecursionError) else str(error).rstrip(".")
+            endless = isinstance(error, RecursionError)
+            cause = "a macro calls itself, or a value nests, too deeply" if endless else str(error).rstrip(".")
             raise ExpressionError(f"in {shown(self.source)}: {cause}.") from error
         if escape is None:
             return "".join(parts)

@@ -109,7 +109,11 @@ def forget() -> None:
 
 def _spell(value: str) -> set[str]:
     raw = value.encode(errors="surrogateescape")
-    found = {value, value.strip(), repr(value)[1:-1], repr(raw)[2:-1], json.dumps(value)[1:-1]}
+    found = {value, value.strip(), repr(value)[1:-1], repr(raw)[2:-1]}
+    in_json = {json.dumps(value, ensure_ascii=plain)[1:-1] for plain in (True, False)}
+    # A server may quote a JSON request inside its JSON reply, and some escape the slash.
+    in_json |= {json.dumps(text)[1:-1] for text in in_json}
+    found |= in_json | {text.replace("/", "\\/") for text in in_json}
     found |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     found |= {html.escape(value), html.escape(value, quote=False)}
     # A key of many lines may be logged one line at a time.

@@ -11,12 +11,21 @@ from typing import Any
 
 import pandas as pd
 
+from nbflow.language.secrets import mask
 from nbflow.model.plan import Branch, Node, Plan
 from nbflow.model.signature import digest, signature
 from nbflow.model.step import Step, Steps, settings_of
 
 _LONGEST_SETTING = 2000
-_repr = reprlib.Repr()
+
+
+class _MaskingRepr(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        # Before it is cut, since part of a secret would not be recognised.
+        return super().repr_str(mask(x), level)
+
+
+_repr = _MaskingRepr()
 _repr.maxstring = _repr.maxother = 300
 _repr.maxlist = _repr.maxtuple = 50
 
@@ -26,7 +35,7 @@ class EdgeOutline:
     """An edge into a step. ``when`` is its condition as text, or empty."""
 
     source: str
-    when: str = ""
+    when: str = field(default="", repr=False)
 
 
 @dataclass(slots=True)
@@ -37,9 +46,9 @@ class BranchOutline:
     steps: list[StepOutline]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class StepOutline:
-    """A step. With no ``edges`` it follows the start of its list. Its text is not masked yet."""
+    """A step. With no ``edges`` it follows the start of its list. Mask its text: a secret may be known only later."""
 
     name: str
     kind: str
@@ -66,6 +75,9 @@ class StepOutline:
     def lists(self) -> list[BranchOutline]:
         """Its branches, then its error branch."""
         return [*self.branches, self.on_failure] if self.on_failure else self.branches
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name!r}>"
 
 
 @dataclass
@@ -128,7 +140,7 @@ def outline_of(plan: Plan, known: dict[Plan, Outline] | None = None) -> Outline:
 
 def describe(value: Any) -> str:
     """A setting as short text."""
-    return value[:_LONGEST_SETTING] if isinstance(value, str) else _spell(value)[:_LONGEST_SETTING]
+    return mask(value if isinstance(value, str) else _spell(value))[:_LONGEST_SETTING]
 
 
 def _spell(value: Any, depth: int = 4) -> str:

@@ -74,7 +74,7 @@ def importing(bench):
     rounds = [[timed(statement) for statement in statements] for _ in range(bench.size(10, tiny=1))]
     flow, everything, theirs = map(min, zip(*rounds, strict=True))
     yield Figure("`import nbflow`, and its `Flow`", "`import pandas`", flow, theirs, bar=1.3, goal=1.1)
-    yield Figure("`import nbflow`, and every public name", "`import pandas`", everything, theirs)
+    yield Figure("`import nbflow`, and every public name", "`import pandas`", everything, theirs, goal=1.3)
 
 
 CASES = [chain, fan_out, importing]

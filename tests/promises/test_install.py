@@ -76,7 +76,7 @@ def installed(request, programs, repository, tmp_path_factory):
         call(programs / "pip", "wheel", "--no-deps", "--wheel-dir", folder, repository)
         [source] = folder.glob("nbflow-*-py3-none-any.whl")
     else:
-        source = f"nbflow @ git+{repository.as_uri()}"
+        source = f"git+{repository.as_uri()}"
     call(programs / "pip", "install", "--no-compile", source)
     yield programs
     call(programs / "pip", "uninstall", "--yes", "nbflow")

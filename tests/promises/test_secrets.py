@@ -1,6 +1,7 @@
 """A secret that is planted in any connection, command or notebook parameter shows in no output and no stored file."""
 
 import base64
+import json
 import logging
 import sys
 import traceback
@@ -11,6 +12,7 @@ from urllib.parse import quote
 import pytest
 
 import nbflow as nf
+from nbflow.language.secrets import mask, protect
 from tests.support import outputs
 from tests.support.command import nbflow_process, write_job
 from tests.support.file_servers import closed_port, ftp_server, sftp_server
@@ -48,7 +50,8 @@ class World(ExitStack):
     @cached_property
     def web(self):
         def echo(request):
-            return Answer({"target": request.target, "headers": dict(request.headers), "body": str(request.body)}, 400)
+            heard = {"target": request.target, "headers": dict(request.headers), "body": request.body.decode()}
+            return Answer(heard, 400)
 
         return self.enter_context(web_server()).script(echo)
 
@@ -184,6 +187,21 @@ def test_a_planted_secret_shows_nowhere(plant, monkeypatch, caplog, capfd):
     spilt = TOKEN if plant in ("http secret", "http header", "smtp secret", "smtp text") else VALUE
     with World(monkeypatch) as world:
         assert places_that_show(MARK, PLANTS[plant](world), spilt, caplog, capfd) == set()
+
+
+@pytest.mark.parametrize("padding", [*range(110, 150, 6), *range(1950, 2000, 6)])
+def test_a_setting_that_is_cut_short_shows_no_part_of_a_secret(padding):
+    url = f"http://127.0.0.1/{'x' * padding}?token={MARK}&more={'x' * 400}"
+    for step in (nf.HttpRequest(url), nf.Command(["curl", url])):
+        assert MARK[:3] not in str(nf.Flow("f", step).outline.steps[type(step).__name__].settings)
+
+
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_secret_is_masked_in_json_within_json(plain):
+    value = f'"{MARK}/é'
+    protect(value)
+    inner = json.dumps(value, ensure_ascii=plain)
+    assert MARK not in mask(inner + json.dumps(inner) + inner.replace("/", "\\/"))
 
 
 def test_the_search_finds_a_value_that_is_no_secret(caplog, capfd):
