@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, TracebackType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import cloudpickle
 from tblib.pickling_support import pickle_exception, pickle_traceback
@@ -118,11 +118,10 @@ class PackedError:
         return cls(error.type, error.message, packed(exception), packed(exception.__traceback__), ancestry)
 
     def open(self) -> BaseException:
-        exception: BaseException
         with suppress(Exception):
-            exception = pickle.loads(self.whole)
-            return exception
+            return cast(BaseException, pickle.loads(self.whole))
         text = {"__str__": lambda _: self.message, "__repr__": lambda _: f"{self.name}({self.message!r})"}
+        exception: BaseException
         for ancestor in self.ancestry:
             with suppress(Exception):
                 base = pickle.loads(ancestor)
@@ -155,7 +154,8 @@ def _readers(pipeline: Pipeline) -> dict[str, tuple[Callable[[Any], Any], Any]]:
 
 
 def _pipeline(readers: Mapping[str, tuple[Callable[[Any], Any], Any]]) -> Pipeline:
-    return Pipeline().with_writes({name: Write("", load=functools.partial(*each)) for name, each in readers.items()})
+    loads = {name: functools.partial(read, packed) for name, (read, packed) in readers.items()}
+    return Pipeline().with_writes({name: Write("", load=load) for name, load in loads.items()})
 
 
 def _give(value: Any) -> Any:

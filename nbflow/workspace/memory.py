@@ -182,9 +182,17 @@ class MemoryGuard(Listener):
             self._warnings += [] if warning in self._warnings else [warning]
             return
         if (head := shorten(value)) is not value:
-            # A slice would keep the whole table alive.
-            _heads[write] = head.take(range(len(head))) if isinstance(head, pd.DataFrame | pd.Series) else head
+            _heads[write] = _detached(head) if isinstance(head, pd.DataFrame | pd.Series) else head
         write.evict(Reloader(functools.partial(self._snapshots.load_from, place)))
+
+
+def _detached(head: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
+    """Rows that do not keep their whole table alive, as a slice does.
+
+    ``copy`` shares Arrow columns and the index, and ``take`` shares everything if the rows stay in order.
+    """
+    backwards = range(len(head) - 1, -1, -1)
+    return head.take(backwards).take(backwards)
 
 
 def _nameless_file(folder: Path) -> IO[bytes]:

@@ -3,6 +3,7 @@ import weakref
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import nbflow as nf
@@ -40,6 +41,23 @@ def test_the_oldest_snapshots_move_to_disk_and_still_open_after_pruning(keep):
     for number in range(10):
         pd.testing.assert_frame_equal(run[f"s{number}"].output["t"], table_of(number))
         assert memory.in_memory() <= 3 * COLUMN
+
+
+def test_a_snapshot_that_moved_to_disk_frees_its_columns_and_its_index():
+    arrays = []
+
+    def make(number):
+        values, labels = np.full(ROWS, number), np.arange(ROWS) ** 2
+        arrays.append([weakref.ref(values), weakref.ref(labels)])
+        table = pd.DataFrame({"a": values}, index=pd.Index(labels, copy=False), copy=False)
+        return table.assign(text=pd.array([f"{number:100}"] * ROWS, "str"))
+
+    before = pa.total_allocated_bytes()
+    run = growing(5, 0, make).run()
+    gc.collect()
+    assert held(run) == [False] * 4 + [True]
+    assert [array() is not None for pair in arrays for array in pair] == [False] * 8 + [True] * 2
+    assert pa.total_allocated_bytes() - before < 2 * 100 * ROWS
 
 
 def test_the_history_of_a_run_past_the_budget_is_complete():

@@ -102,7 +102,7 @@ class _Builder:
 
         x, top = left, piece.below + 24
         ports = [(on_failure, "failure", PORT_PITCH, port + 24), (cleanup, "cleanup", 2 * PORT_PITCH, port + 12)]
-        lanes = [(self._lane(branch, None, kind, room), kind, *rest) for branch, kind, *rest in ports if branch.steps]
+        lanes = [(self._lane(each, None, kind, room), kind, y, side) for each, kind, y, side in ports if each.steps]
         abreast = sum(lane.width + 40 for lane, *_ in lanes) <= max(room, steps.width)
         # Side by side, cleanup comes first, so that the wire of the other lane passes over it and crosses nothing.
         for lane, kind, y, side in reversed(lanes) if abreast else lanes:

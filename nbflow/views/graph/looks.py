@@ -53,7 +53,7 @@ class WireLook(NamedTuple):
     """``state`` is ``idle``, ``taken`` or ``untaken``."""
 
     state: str = "idle"
-    count: str = ""
+    rows: str = ""
 
 
 def target_of(figure: Figure) -> Target | None:

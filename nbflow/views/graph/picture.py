@@ -60,7 +60,7 @@ def _wire(wire: Wire, look: WireLook) -> str:
     parts = f'<polyline points="{way}" fill="none" stroke="{stroke.colour}" stroke-width="{stroke.width}"{dashes}/>'
     if stroke.arrow:
         parts += f'<path d="M{x:.1f} {y:.1f}l-8-4v8z" fill="{stroke.colour}"/>'
-    if look.count:
+    if look.rows:
         across, up = drawing.COUNT_OFFSET
-        parts += drawing.text(Line(look.count, drawing.COUNT_SIZE, drawing.COUNT_COLOUR), left + across, top + up)
+        parts += drawing.text(Line(look.rows, drawing.COUNT_SIZE, drawing.COUNT_COLOUR), left + across, top + up)
     return parts

@@ -122,7 +122,7 @@ class Canvas:
             pixel_ratio=2.0,
             _view_count=0,
         )
-        self.widget.observe(lambda change: change["new"] and on_shown(), "_view_count")
+        self.widget.observe(lambda change: on_shown() if change["new"] else None, "_view_count")
         graph = self.widget.graph
         with graph.hold_sync():
             graph.nodes.extend([sheet, *self._nodes.values(), self._tip])
@@ -219,6 +219,6 @@ def _edge_data(wire: Wire, look: WireLook) -> dict[str, Any]:
         "width": stroke.width,
         "line": "dashed" if stroke.dashed else "solid",
         "arrow": "triangle" if stroke.arrow else "none",
-        "count": look.count,
+        "count": look.rows,
         "layer": _TAKEN_WIRES if look.state == "taken" else _WIRES,
     }

@@ -30,7 +30,7 @@ class Controls:
         self._fields = Fields()
         self._heading = styled(ipywidgets.HTML(), "nbv-grow")
         self._notices = styled(ipywidgets.HTML(), "nbv-notice")
-        actions = [
+        actions: list[tuple[str, str, str, Callable[[], None]]] = [
             ("Run", "play", "Run the flow in the background", self._begin),
             ("Dry run", "eye", "Run all that only reads, and skip each write", functools.partial(self._begin, True)),
             ("Resume", "redo", "Run again, reusing the steps that succeeded", self._resume),

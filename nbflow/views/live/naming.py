@@ -13,7 +13,8 @@ from nbflow.workspace.home import find_home
 
 def run_code(run: RunRecord, flow: Any) -> str:
     """Its name, else its flow's ``last_run``, else its place in the history."""
-    names = {id(value): name for name, value in list(getattr(get_ipython(), "user_ns", {}).items()) if name[0] != "_"}
+    variables: dict[str, Any] = getattr(get_ipython(), "user_ns", {})
+    names = {id(value): name for name, value in list(variables.items()) if name[0] != "_"}
     if id(run) in names:
         return names[id(run)]
     if id(flow) in names and flow is not None and flow.last_run is run:

@@ -62,7 +62,8 @@ class StepPanel:
         self._surface = surface = Surface("nbf-panel", _CSS)
         self.widget = surface.widget
         reveal(self.widget, False)
-        self._on_select, self._on_turn, on_open = map(surface.outward, (on_select, on_turn, on_open))
+        self._on_select, self._on_turn = surface.outward(on_select), surface.outward(on_turn)
+        on_open = surface.outward(on_open)
         self._links = Links()
         self._tracer = Tracer(surface, on_trace, self._visit, self._redraw_tables)
         hooks = Hooks(self._links, self._tracer.choose, self._tracer.find, lambda: self._tracer.traced)

@@ -54,7 +54,7 @@ def test_the_path_goes_on_past_an_excused_failure_and_a_disabled_step():
 def test_an_edge_counts_the_rows_that_its_source_wrote():
     steps = [nf.Filter("t", "this.x < 1200"), nf.DataFlow([nf.Filter("t", "this.x < 1"), log("a")]), log("b")]
     _, wires = read(nf.Flow("f", steps).run(input={"t": pd.DataFrame({"x": range(2000)})}))
-    assert [look.count for look in wires.values()] == ["", "1,200 rows", "1 row", ""]
+    assert [look.rows for look in wires.values()] == ["", "1,200 rows", "1 row", ""]
 
 
 def test_a_pause_marks_the_next_step_and_lights_the_edge_into_it():
@@ -95,4 +95,4 @@ def test_a_folded_block_has_the_count_of_its_last_table_and_its_gravest_event():
     layout = lay_out(Page(run.outline, chosen={"If": False}))
     looks, wires = Looks(layout).read(run, Marks(trace=[("a", "changed"), ("a", "dropped"), ("b", "appeared")]))
     assert [look.trace for look in looks.values() if look.trace] == ["dropped"]
-    assert [look.count for look in wires.values() if look.count] == ["2 rows"]
+    assert [look.rows for look in wires.values() if look.rows] == ["2 rows"]
