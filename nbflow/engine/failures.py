@@ -24,7 +24,7 @@ class Error:
 
     ``traceback`` starts at the user's own code, and holds only notes for an error that nbflow explains.
     ``handled`` says that a Catch, an ``on_error`` or an ``errors_into`` dealt with it.
-    ``item`` names the loop's item, as in ``region='EU'``, and is empty outside a ForEach.
+    ``item`` names the loop's item, as in ``'EU'`` or, for a row, ``region='EU'``, and is empty outside a ForEach.
     """
 
     step: str

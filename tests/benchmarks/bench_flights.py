@@ -118,14 +118,16 @@ def corrections(bench):
             _check_equal(io.StringIO(text), io.StringIO(theirs))
         yield Figure(work, "the same job in pandas", ours, strict, bar=1)
         yield Figure("The same run", "pandas, with times left as text and the key unchecked", ours, bare, goal=1)
+        return ours, strict
 
     source.write_text("".join([header, *rows]))
-    yield from race(f"Read {len(rows):,} flights, DeltaHash, Filter, Select, ToCsv", lambda: _forget(flow))
+    first = yield from race(f"Read {len(rows):,} flights, DeltaHash, Filter, Select, ToCsv", lambda: _forget(flow))
 
     delays = iter(range(2000, 3000))  # Longer than any real delay, and new in each round.
     again = f"That flow again, after {count} corrections"
-    yield from race(again, lambda: source.write_text(_corrected(header, rows, count, next(delays))))
+    second = yield from race(again, lambda: source.write_text(_corrected(header, rows, count, next(delays))))
     assert len(flow.last_run.output["flights"]) == count
+    yield Figure("Both runs together", "the same job in pandas", first[0] + second[0], first[1] + second[1], bar=1)
 
 
 CASES = [flights, corrections]

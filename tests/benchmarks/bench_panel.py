@@ -30,9 +30,9 @@ def click(bench):
     times, _ = bench.race(lambda: panel.show(run, "large"), lambda: panel.show(run, "small"), rounds=15)
     panel.show(run, "large")
     assert f"of {len(large):,} rows" in str(panel.widget)
-    work = f"A click on a step with {len(large):,} rows"
+    work = f"Making the panel of a step with {len(large):,} rows"
     yield Figure(work, "one with 100 rows", *times, bar=2)
-    yield Figure(f"{work}: what is sent", "the limit", sent(panel.widget), MOST_KILOBYTES, bar=1, unit="KB")
+    yield Figure("That panel's whole state", "the limit", sent(panel.widget), MOST_KILOBYTES, bar=1, unit="KB")
     panel.close()
 
 

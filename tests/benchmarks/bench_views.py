@@ -56,9 +56,9 @@ def _clicks(bench, lab):
         return sum(lab.received)
 
     times, (sent, _) = bench.race(lambda: click("large"), lambda: click("small"), rounds=5, before=show)
-    work = f"A click on a step with {sizes['large']:,} rows"
+    work = f"A click in JupyterLab on a step with {sizes['large']:,} rows"
     yield Figure(work, "one with 100 rows", *times, bar=2)
-    yield Figure(f"{work}: what is sent", "a limit", sent / 1000, 100, bar=1, unit="KB")
+    yield Figure("What that click sends", "the limit", sent / 1000, 100, bar=1, unit="KB")
 
 
 CASES = [views]
