@@ -71,7 +71,7 @@ def importing(bench):
     # Names are imported on first use, so a bare import would measure nothing.
     statements = ["from nbflow import Flow", "from nbflow import *", "import pandas"]
     timed(statements[1])  # It writes the bytecode, as installing does for pandas.
-    rounds = [[timed(statement) for statement in statements] for _ in range(bench.size(10, tiny=1))]
+    rounds = [[timed(statement) for statement in statements] for _ in range(bench.size(15, tiny=1))]
     flow, everything, theirs = map(min, zip(*rounds, strict=True))
     yield Figure("`import nbflow`, and its `Flow`", "`import pandas`", flow, theirs, bar=1.3, goal=1.1)
     yield Figure("`import nbflow`, and every public name", "`import pandas`", everything, theirs, goal=1.3)

@@ -73,7 +73,7 @@ def flights(bench):
         _with_added(script.changed_flights()).to_csv("theirs.csv", index=False)
         script.save()
 
-    times, _ = bench.race(flow.run, partial(job, _Script(strict=False)), before=lambda: _forget(flow))
+    times, _ = bench.race(flow.run, partial(job, _Script(strict=False)), rounds=7, before=lambda: _forget(flow))
     _check_equal("ours.csv", "theirs.csv")
     work = f"Read {2 * len(rows):,} flights, DeltaHash, Select, write a CSV"
     yield Figure(work, "`read_csv`, `hash_pandas_object`, `assign`, `to_csv`", *times, bar=0.5, goal=0.3)
