@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import contextvars
 import functools
@@ -113,6 +112,8 @@ def result_of(returned: Any) -> Any:
 
 def wait_for(awaitable: Awaitable[Any]) -> Any:
     """Await from ordinary code, even on a thread whose event loop is running, as a kernel's is."""
+    import asyncio  # Slow to import, and few flows need it.
+
     tasks: list[asyncio.Future[Any]] = []
 
     async def main() -> Any:
@@ -131,6 +132,8 @@ def wait_for(awaitable: Awaitable[Any]) -> Any:
 
 
 def _loop_is_running() -> bool:
+    import asyncio
+
     try:
         asyncio.get_running_loop()
     except RuntimeError:

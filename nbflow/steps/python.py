@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from types import CoroutineType
@@ -124,6 +123,8 @@ def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any],
 
 
 async def _until_cancelled(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    import asyncio
+
     task, ctx = asyncio.ensure_future(coroutine), current()
     assert ctx is not None
     with ctx.on_cancel(lambda: task.get_loop().call_soon_threadsafe(task.cancel)):
