@@ -149,7 +149,7 @@ def test_importing_nbflow_loads_no_widget_library_and_no_extra(providers):
     optional = names(PROJECT["optional-dependencies"]["all"])
 
     assert "jinja2" in loaded
-    assert loaded & WIDGET_LIBRARIES == set()
+    assert loaded & {*WIDGET_LIBRARIES, "asyncio"} == set()
     assert {module for module in loaded if providers.get(module, set()) & optional} == set()
 
 
