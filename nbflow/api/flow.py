@@ -15,6 +15,7 @@ from nbflow.api.run import Run
 from nbflow.api.workspace import Workspace
 from nbflow.engine.events import Listener
 from nbflow.engine.execution import prepare
+from nbflow.engine.run import RunRecord
 from nbflow.engine.session import Options, Session
 from nbflow.errors import FlowError, plural, suggest
 from nbflow.language.binding import Binding
@@ -247,11 +248,19 @@ class Flow:
         background = background or bool(breakpoints)
         options = Options(max_parallel, dry_run, save_state, breakpoints, reuse, cluster, background)
         listeners = [*history.listeners(keep), Logs(), *launch_listeners(host.home), *self._listeners]
-        session = Session(plan, run, host, options, listeners)
-        self.last_run = run
-        for listener in watch(self, run, show, background):
-            session.events.add(listener)
-        return run, session
+        listeners = [_LastRun(self, run), *listeners, *watch(self, run, show, background)]
+        return run, Session(plan, run, host, options, listeners)
+
+
+class _LastRun(Listener):
+    """Sets ``last_run`` only when the run starts: from then on an interrupt ends it, and cannot leave it running."""
+
+    def __init__(self, flow: Flow, run: Run) -> None:
+        self._flow, self._run = flow, run
+
+    def run_started(self, run: RunRecord) -> None:
+        if run is self._run:
+            self._flow.last_run = self._run
 
 
 def _functions(plan: Plan, seen: set[Plan]) -> Iterator[FunctionType]:

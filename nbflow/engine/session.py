@@ -122,12 +122,15 @@ class Session:
             raise self.interrupt.with_traceback(None)
 
     def start(self) -> None:
-        """Run on another thread."""
-        self.events.emit("run_started", self.record)
+        """Run on another thread. An interrupt before that is going is handled as in ``run``."""
         context = contextvars.copy_context()
         context.run(running.set, None)
-        # Not a daemon: a script that ends must not cut off a run that it started.
-        threading.Thread(target=context.run, args=(self._run, True), name="nbflow run").start()
+        with self._taking_interrupts():
+            self.events.emit("run_started", self.record)
+            # Not a daemon: a script that ends must not cut off a run that it started.
+            threading.Thread(target=context.run, args=(self._run, True), name="nbflow run").start()
+        if self.interrupt:
+            self.wait()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait until the run has ended or paused, and say whether it has. An interrupt is handled as in ``run``."""

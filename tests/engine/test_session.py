@@ -140,6 +140,28 @@ def test_interrupts_at_random_moments_always_leave_a_closed_record(probe):
         assert not [record for record in result.steps.walk() if record.status == "running"]
 
 
+@pytest.mark.parametrize("begin", ["run", "start"])
+def test_an_interrupt_as_a_run_starts_cancels_it(begin):
+    class Interrupter(nf.Listener):
+        def run_started(self, run):
+            signal.raise_signal(signal.SIGINT)
+
+    flow, interrupter = nf.Flow("f", nf.Wait(60)), Interrupter()
+    flow.subscribe(interrupter)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(flow, begin)()
+    assert flow.last_run.status == nf.Workspace().runs().status[0] == "cancelled"
+
+
+def test_a_run_that_never_starts_is_not_the_last_run(monkeypatch):
+    flow = nf.Flow("f", nf.Log("a"))
+    first = flow.run()
+    monkeypatch.setenv("NBFLOW_VIEW", "statik")
+    with pytest.raises(nf.FlowError):
+        flow.run()
+    assert flow.last_run is first
+
+
 class Counted(nf.Connection):
     def __init__(self, log, breaks=False):
         self.log, self.breaks = log, breaks

@@ -198,5 +198,5 @@ def _is_sortable(column: pd.Series[Any]) -> bool:
 
 
 def _ranking(column: pd.Series[Any], upward: bool) -> Positions:
-    values = (column if _is_sortable(column) else _spelt(column)).reset_index(drop=True)
-    return values.sort_values(ascending=upward, kind="stable").index.to_numpy()
+    values = column if _is_sortable(column) else _spelt(column)
+    return np.asarray(values.array.argsort(ascending=upward, kind="stable"), np.intp)
