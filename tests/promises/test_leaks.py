@@ -30,7 +30,7 @@ def run(n):
     assert done.ok == bool(n % 3), done.error
 
 def measure():
-    time.sleep(0.5)  # A thread may be on its last line.
+    time.sleep(11)  # ipykernel gives each thread that prints a socket, and closes those of ended threads every 10 s.
     gc.collect()
     process = psutil.Process()
     return {
