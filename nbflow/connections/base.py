@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, cast, overload
 
 from nbflow.connections.credentials import is_private, protect_written
+from nbflow.engine.interrupts import interruptibly, uninterrupted
 from nbflow.errors import ActionError, FlowError
 from nbflow.language.secrets import MASK, Secret, mask, protect
 
@@ -58,17 +59,19 @@ class Connection:
     def close(self) -> None:
         """Let go of what ``open`` took."""
 
+    @uninterrupted
     def __enter__(self) -> Self:
         with self._opening:
             self._users += 1
             if self._users == 1:
                 try:
-                    self.open()
+                    interruptibly(self.open)
                 except BaseException:
                     self._users = 0
                     raise
         return self
 
+    @uninterrupted
     def __exit__(self, *_: object) -> None:
         with self._opening:
             if self._users == 1:
@@ -120,12 +123,13 @@ def action(method: Callable[..., Any] | None = None, /, *, writes: bool = True) 
 
 def _as_action(method: Method, writes: bool) -> Method:
     @functools.wraps(method)
+    @uninterrupted
     def opened(self: Connection, *args: Any, **kwargs: Any) -> Any:
         with self:
             if self.thread_safe:
-                return method(self, *args, **kwargs)
+                return interruptibly(method, self, *args, **kwargs)
             with self._turn:
-                return method(self, *args, **kwargs)
+                return interruptibly(method, self, *args, **kwargs)
 
     opened.writes = writes  # type: ignore[attr-defined]
     return cast(Method, opened)

@@ -20,6 +20,7 @@ from nbflow.connections.certificates import CERTIFICATE_ADVICE, Verify, client_c
 from nbflow.connections.credentials import protect_credential
 from nbflow.connections.payloads import encode_body, encode_headers
 from nbflow.connections.replies import Reply, StatusError, decompress, excerpt
+from nbflow.engine.interrupts import uninterrupted
 from nbflow.errors import ActionError, FlowError, plural, require
 from nbflow.language.secrets import Secret, mask, protect, reveal
 
@@ -122,6 +123,7 @@ class Http(Connection):
         self.base_url, self.headers, self.auth, self.token = base_url, headers, auth, token
         self.timeout, self.verify = timeout, verify
 
+    @uninterrupted
     def open(self) -> None:
         httpx = require("httpx", "http", "HTTP")
         from anyio.from_thread import start_blocking_portal

@@ -14,6 +14,7 @@ from nbflow.connections.certificates import Verify
 from nbflow.connections.http import Http
 from nbflow.connections.payloads import plain
 from nbflow.connections.replies import Reply, StatusError
+from nbflow.engine.interrupts import uninterrupted
 from nbflow.errors import ActionError, DataError, plural
 from nbflow.language.secrets import Secret, protect
 from nbflow.tables.frames import as_table
@@ -53,6 +54,7 @@ class Imis(Connection):
         self._http = Http(base_url, headers={"Accept": "application/json"}, timeout=timeout, verify=verify)
         self._logging_in = threading.Lock()
 
+    @uninterrupted
     def open(self) -> None:
         self._bearer, self._renewal = "", 0.0
         self._http.__enter__()

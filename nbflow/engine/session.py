@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nbflow.engine import ledger
@@ -18,6 +19,7 @@ from nbflow.engine.capture import capturing, running
 from nbflow.engine.debugger import Debugger
 from nbflow.engine.events import Events, Listener
 from nbflow.engine.execution import Execution
+from nbflow.engine.interrupts import interruptibly, may_interrupt, uninterrupted
 from nbflow.engine.ledger import Claim, Host
 from nbflow.engine.pipeline import rehearsing
 from nbflow.engine.resume import Reuse
@@ -52,11 +54,12 @@ class Holdings:
         self._entered: dict[Hashable, tuple[AbstractContextManager[Any], Any]] = {}
         self._released = False
 
+    @uninterrupted
     def hold(self, key: Hashable, make: Callable[[], AbstractContextManager[T]]) -> T:
         with self._locks.setdefault(key, threading.Lock()):
             if (found := self._entered.get(key)) is None:
-                manager = make()
-                found = self._entered[key] = (manager, manager.__enter__())
+                manager = interruptibly(make)
+                found = self._entered[key] = (manager, interruptibly(manager.__enter__))
             if self._released:
                 # Only an abandoned step comes this late, and nothing else would let go of it.
                 self.release()
@@ -261,12 +264,12 @@ class Session:
         finally:
             signal.signal(signal.SIGINT, previous)
 
-    def _on_signal(self, *_: object) -> None:
+    def _on_signal(self, _: int, frame: FrameType | None) -> None:
         insistent = self.lifeline.abandoned
         interrupt = KeyboardInterrupt()
         # This thread may hold any lock, so the callbacks run on another, started in the one way that takes none.
         _thread.start_new_thread(self._escalate(interrupt).cancel, ())
         ctx = running.get()
-        if insistent or (ctx is not None and ctx.cancelled):
+        if insistent or (ctx is not None and ctx.cancelled and may_interrupt(frame)):
             self._raised = interrupt
             raise interrupt
