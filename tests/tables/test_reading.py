@@ -38,7 +38,7 @@ def test_other_encodings_are_never_guessed(encoding):
         ("a,b\n1,2".encode("utf-16-le"), "a.csv", "encoding"),
         (b"<!DOCTYPE html><p>Log in</p>", "a.csv", "HTML"),
         (b"PAR1 cut", "a.parquet", "not a whole Parquet file"),
-        (gzip.compress(b"a\n1\n")[:-5], "a.csv.gz", "cannot be unpacked"),
+        (gzip.compress(b"a\n1\n", mtime=0)[:-5], "a.csv.gz", "cannot be unpacked"),
         (b"a\n1\n", "a.zip", "cannot be unpacked"),
     ],
 )
