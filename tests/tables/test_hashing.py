@@ -89,7 +89,8 @@ def test_different_values_never_share_a_hash():
         [dt.timedelta(hours=-1), pd.Timedelta("-60min"), np.timedelta64(-1, "h")],
         [[1, None], (1.0, np.nan), np.array([1, np.nan])],
         [{"a": 1, "b": [2]}, {"b": (2.0,), "a": 1}],
-        [{1, "a"}, frozenset({"a", 1.0})],
+        # Named, since the order in a set's repr differs between the workers, which must collect the same names.
+        pytest.param([{1, "a"}, frozenset({"a", 1.0})], id="set"),
         [b"a", bytearray(b"a"), memoryview(b"a")],
         [UUID(int=1), str(UUID(int=1))],
     ],
