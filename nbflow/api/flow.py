@@ -18,7 +18,6 @@ from nbflow.engine.execution import prepare
 from nbflow.engine.run import RunRecord
 from nbflow.engine.session import Options, Session
 from nbflow.errors import FlowError, plural, suggest
-from nbflow.language.binding import Binding
 from nbflow.language.values import isolate
 from nbflow.model.checks import check_plan
 from nbflow.model.options import Parameter, Result
@@ -199,13 +198,12 @@ class Flow:
 
     def _refresh(self) -> None:
         # %autoreload gives a function new code, and leaves it the same function.
-        if self._edits == Step.edits and self._code == [function.__code__ for function in self._functions]:
+        if self._edits == Step.edits and all(function.__code__ == code for function, code in self._code.items()):
             return
         edits, plan = Step.edits, Plan(self._definition)
         check_plan(plan)
         self._plan, self._outline, self._edits = plan, outline_of(plan), edits
-        self._functions: list[FunctionType] = list(dict.fromkeys(_functions(plan, set())))
-        self._code: list[CodeType] = [function.__code__ for function in self._functions]
+        self._code: dict[FunctionType, CodeType] = {each: each.__code__ for each in _functions(plan, set())}
 
     def _session(
         self,
@@ -267,9 +265,7 @@ def _functions(plan: Plan, seen: set[Plan]) -> Iterator[FunctionType]:
     """The functions that the steps of a flow, and of those that it calls, are given."""
     seen.add(plan)
     for node in plan.nodes:
-        bindings = [binding for expression, _ in node.expressions() for binding in expression.bindings]
-        bindings += [setting for setting in node.compiled.values() if isinstance(setting, Binding)]
-        yield from (each.function for each in bindings if isinstance(each.function, FunctionType))
+        yield from (each.function for each in node.bindings() if isinstance(each.function, FunctionType))
         if node.called and node.called not in seen:
             yield from _functions(node.called, seen)
 

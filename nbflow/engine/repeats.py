@@ -33,7 +33,7 @@ def repeater(step: StepRecord, then: Outline, now: Outline, from_step: Node | No
     if name is None or not _is_in_main(now, name):
         return None
     node = now.plan.by_name[name]
-    chain = [node, *node.around()]
+    chain = node.outward()
     allowed = from_step is not None and (from_step in chain or node.descends_from(from_step))
     return name if not allowed and all(each.enabled for each in chain) else None
 

@@ -13,7 +13,6 @@ from nbflow.engine.repeats import repeater, writes_done
 from nbflow.engine.resume import Assignment, Carried, Reuse
 from nbflow.engine.run import RunRecord
 from nbflow.errors import FlowError, NbflowError
-from nbflow.language.binding import Binding
 from nbflow.language.values import isolate
 from nbflow.model.outline import Outline
 from nbflow.model.plan import Branch, Node, Plan
@@ -281,7 +280,7 @@ class _Planner:
         """The way to a block's next list or iteration, which may descend from this one."""
         if not node.step.lists_follow:
             return way
-        holds = self.from_step is not None and any(each.branch is branch for each in _chain(self.from_step))
+        holds = self.from_step is not None and any(each.branch is branch for each in self.from_step.outward())
         return _Way(way.clean and whole, way.forced or holds, way.needed)
 
     def _is_unchanged(self, node: Node, record: StepRecord) -> bool:
@@ -306,17 +305,11 @@ class _Planner:
         return can_be_read_again(write)
 
 
-def _chain(node: Node) -> Iterator[Node]:
-    yield node
-    yield from node.around()
-
-
 def _may_tell_a_dry_run(node: Node, record: StepRecord) -> bool:
     """Whether it could look at ``ctx.dry_run``, or failed, as a step does that tries to write to a database in one."""
-    bindings = [binding for expression, _ in node.expressions() for binding in expression.bindings]
-    bindings += [setting for setting in node.compiled.values() if isinstance(setting, Binding)]
     is_users = not type(node.step).__module__.startswith("nbflow.")
-    return is_users or any("ctx" in each.names for each in bindings) or (record.error is not None and not node.is_block)
+    takes_ctx = any("ctx" in binding.names for binding in node.bindings())
+    return is_users or takes_ctx or (record.error is not None and not node.is_block)
 
 
 def _assigned(records: Iterable[StepRecord]) -> list[Assignment]:

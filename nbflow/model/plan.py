@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbflow.errors import FlowError, suggest
+from nbflow.language.binding import Binding
 from nbflow.language.secrets import mask
 from nbflow.language.templates import Condition, Value, compile_condition, compile_expression
 from nbflow.model.options import Edge, Parameter, Result, Retry
@@ -91,15 +92,19 @@ class Node:
             yield owner
             owner = owner.branch.owner
 
+    def outward(self) -> list[Node]:
+        """Itself, then the blocks that hold it."""
+        return [self, *self.around()]
+
     def loops(self) -> list[Node]:
         """The loops that repeat it, from the nearest."""
-        lists = [node.branch for node in (self, *self.around())]
+        lists = [node.branch for node in self.outward()]
         return [owner for each in lists if (owner := each.owner) and owner.step.repeats and each in owner.branches]
 
     def descends_from(self, other: Node) -> bool:
         """Whether edges lead from ``other``, or a block around it, to this step or a block around it."""
-        theirs = {node.branch: node for node in (other, *other.around())}
-        mine = next((node for node in (self, *self.around()) if node.branch in theirs), None)
+        theirs = {node.branch: node for node in other.outward()}
+        mine = next((node for node in self.outward() if node.branch in theirs), None)
         if mine is None:
             return False
         seen: set[Node] = set()
@@ -131,6 +136,12 @@ class Node:
         for link in self.incoming:
             if link.condition:
                 yield link.condition, self.branch.scope
+
+    def bindings(self) -> Iterator[Binding]:
+        """Each function that it is given: as a setting, or in place of a condition or template."""
+        for expression, _ in self.expressions():
+            yield from expression.bindings
+        yield from (setting for setting in self.compiled.values() if isinstance(setting, Binding))
 
 
 @dataclass(frozen=True)
