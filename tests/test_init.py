@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import nbflow as nf
 
 # Each name in a process that has imported no other. Forking spares each of them the import of pandas.
@@ -30,3 +32,9 @@ def test_any_public_name_can_be_the_first_that_is_used():
 def test_tab_completion_offers_the_public_names_and_no_others():
     assert dir(nf) == nf.__all__
     assert {"Flow", "Step", "settings", "secret"} < set(nf.__all__)
+
+
+@pytest.mark.parametrize(("guess", "instead"), [("Join", "nf.Lookup"), ("Merge", "nf.Lookup"), ("Sort", "nf.Sql")])
+def test_a_step_of_another_tool_names_what_does_its_work(guess, instead):
+    with pytest.raises(AttributeError, match=f"no step {guess}.*{instead}"):
+        getattr(nf, guess)
