@@ -4,6 +4,7 @@ import io
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
 
 from nbflow.errors import DataError
 from nbflow.tables.reading import read_table
@@ -24,6 +25,22 @@ def workbook(**sheets):
     return content.getvalue()
 
 
+def as_xls(rows):
+    book, content = xlwt.Workbook(), io.BytesIO()
+    sheet, dated = book.add_sheet("one"), xlwt.easyxf(num_format_str="yyyy-mm-dd hh:mm")
+    for number, row in enumerate(rows):
+        for place, cell in enumerate(row):
+            sheet.write(number, place, cell, dated if isinstance(cell, dt.datetime) else xlwt.Style.default_style)
+    book.save(content)
+    return content.getvalue()
+
+
+def as_ods(rows):
+    content = io.BytesIO()
+    pd.DataFrame(rows).to_excel(content, engine="odf", header=False, index=False)
+    return content.getvalue()
+
+
 def column(*cells, **options):
     reading = read_table(workbook(one=[["n", "x"], *enumerate(cells)]), "a.xlsx", **options)
     return reading.table.x.astype(object).to_numpy(na_value=None).tolist(), " ".join(reading.notes + reading.warnings)
@@ -34,6 +51,22 @@ def test_the_table_is_found_under_titles_and_beside_empty_columns():
     reading = read_table(workbook(one=rows), "A.XLSX")
     assert reading.table.to_dict("list") == {"id": [1, 2], "name": ["Ann", "Bo"]}
     assert reading.notes == ["skipped 1 title row above the header: 'Members' (row 1)", "skipped 1 empty row"]
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.xls", as_xls), ("a.ods", as_ods)])
+def test_another_kind_of_workbook_gives_the_same_table_and_is_refused_when_cut_short(name, save):
+    rows = [
+        ["Members", None, None, None, None],
+        ["id", "name", "fee", "since", "paid"],
+        ["00123", "Zoë", 12.5, dt.datetime(2024, 3, 4), True],
+        ["00124", "NA", None, dt.datetime(2024, 3, 5, 10, 30), False],
+    ]
+    data = save(rows)
+    table = read_table(data, name).table
+    assert table.id.tolist() == ["00123", "00124"]
+    pd.testing.assert_frame_equal(table, read_table(workbook(one=rows), "a.xlsx").table)
+    with pytest.raises(DataError, match="not a whole workbook"):
+        read_table(data[: len(data) // 2], name)
 
 
 def test_the_first_visible_sheet_with_cells_is_read_and_the_others_are_named():
