@@ -63,6 +63,7 @@ class Entry:
         "__weakref__",
         "_load",
         "digest",
+        "head",
         "id",
         "lineage",
         "origin",
@@ -89,6 +90,8 @@ class Entry:
         self._load = load
         self.shape = shape or shape_of(value)
         self.whole = whole
+        self.head: Callable[[], Any] | None = None
+        """Gives the preview of a large value without loading the value."""
         self.digest: str | None = None
         """Stands for all of a table of which the history has only the first rows."""
         self.id = self.rank = self.origin = next(_ids)
@@ -132,7 +135,9 @@ class Entry:
 
     def again(self) -> Entry:
         """The same value as a new write, for a resumed run."""
-        return Entry(self.step, self.value, load=self._load, shape=self.shape, whole=self.whole)
+        entry = Entry(self.step, self.value, load=self._load, shape=self.shape, whole=self.whole)
+        entry.head = self.head
+        return entry
 
 
 class Ambiguous(Entry):

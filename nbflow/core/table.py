@@ -414,6 +414,16 @@ def from_exact_arrow(library: str, arrow: pa.Table) -> Any:
     return require("polars", "polars", "A stored polars table").DataFrame(arrow) if library == "polars" else arrow
 
 
+def column_arrays(frame: pd.DataFrame) -> list[Any]:
+    """Return each column's NumPy or pandas array, only to read. Making a Series of each takes twenty times as long."""
+    quick = getattr(type(frame), "_iter_column_arrays", None)
+    return list(quick(frame)) if quick else [_array_of(column) for _, column in frame.items()]
+
+
+def _array_of(column: pd.Series[Any]) -> Any:
+    return column.to_numpy() if type(column.array) is pd.arrays.NumpyExtensionArray else column.array
+
+
 def index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
     """Move the named levels of the index, such as a ``groupby``'s keys, into the columns."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]

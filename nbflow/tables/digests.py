@@ -16,7 +16,7 @@ from nbflow.core.disk_table import AnyTable, DiskTable, batches_of
 from nbflow.core.figures import is_figure
 from nbflow.core.fingerprints.arrays import Memo, array_digest
 from nbflow.core.fingerprints.fingerprint import Fingerprint
-from nbflow.core.table import is_pandas, is_table, shape_of, to_pandas
+from nbflow.core.table import column_arrays, is_pandas, is_table, shape_of, to_pandas
 from nbflow.tables.hashing import cells
 from nbflow.tables.labels import with_labels
 
@@ -66,7 +66,7 @@ class Digests:
         is_new = [(name, length) not in self._seen for name in names]
         if sum(is_new) * length * _MIN_BYTES_PER_CELL > self._allowance:
             return None
-        arrays = _arrays(flat)
+        arrays = column_arrays(flat)
         types = [_spell_type(array.dtype) for array in arrays]
         new = itertools.compress(zip(arrays, types, strict=True), is_new)
         if not self._afford(sum(length * _BYTES_PER_OBJECT if kind == "object" else each.nbytes for each, kind in new)):
@@ -85,12 +85,6 @@ class Digests:
             return xxh3_128_digest(codes.data) + xxh3_128_digest(cells(pd.Series(list(used)), strict=False).tobytes())
         found = array_digest(array, self._memo, owner)
         return found or xxh3_128_digest(cells(pd.Series(array), strict=False).tobytes())
-
-
-def _arrays(table: pd.DataFrame) -> list[Any]:
-    """Return each column's values, to read. The public way makes a Series of each: half of a small table's digest."""
-    quick = getattr(type(table), "_iter_column_arrays", None)
-    return list(quick(table)) if quick else [column.array for _, column in table.items()]
 
 
 def batched_digest(table: AnyTable) -> str:

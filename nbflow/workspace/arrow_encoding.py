@@ -17,6 +17,7 @@ import pyarrow as pa
 from pandas.tseries.frequencies import to_offset
 
 from nbflow.core import secrets
+from nbflow.core.table import column_arrays
 from nbflow.workspace.blob_store import BlobRef, BlobStore
 from nbflow.workspace.json_encoding import Hook, NotStorable, decode, encode
 
@@ -43,11 +44,14 @@ class ColumnWriter:
         return {
             "labels": self.index(table.columns),
             "index": self.index(table.index),
-            "columns": [self.column(column) for _, column in table.items()],
+            "columns": list(map(self.table_column, column_arrays(table))),
             "attrs": encode(table.attrs, self._other),
             "duplicates": table.flags.allows_duplicate_labels,
             "together": self._blobs.add(*self._together) if self._together else None,
         }
+
+    def table_column(self, array: Any) -> list[Any]:
+        return self.column(array)
 
     def index(self, index: pd.Index) -> list[Any]:
         names = encode(list(index.names))
@@ -109,9 +113,9 @@ class ColumnWriter:
     def _add(self, array: pa.Array | pa.ChunkedArray) -> BlobRef | int:
         if _holds_secret(array):
             raise NotStorable(HOLDS_SECRET)
-        if self._rows is not None or not pa.types.is_primitive(array.type):
+        if isinstance(array, pa.ChunkedArray) and (self._rows is not None or not pa.types.is_primitive(array.type)):
             # Arrow pads a slice with the bytes that follow it, which may be another row's secret.
-            array = pa.chunked_array([pa.concat_arrays([c]) for c in pa.chunked_array(array).chunks], array.type)
+            array = pa.chunked_array([pa.concat_arrays([chunk]) for chunk in array.chunks], array.type)
         if len(array) != self._rows:
             return self._blobs.add(array)
         self._together.append(array)
@@ -153,8 +157,7 @@ class ColumnReader:
     def column(self, data: list[Any]) -> Any:
         match data:
             case ["numpy", ref, dtype]:
-                # A copy, because Arrow's memory is read-only.
-                return self._array(ref).to_numpy().view(dtype).copy()
+                return self._numbers(self._array(ref), np.dtype(dtype))
             case ["cells", ref, dtype]:
                 return _from_cells(self._array(ref).to_pylist(), dtype)
             case ["json", ref, dtype]:
@@ -165,8 +168,8 @@ class ColumnReader:
                 return text.__from_arrow__(self._array(ref))
             case ["nullable", ref, name]:
                 stored, dtype = self._array(ref), pd.api.types.pandas_dtype(name)
-                numbers = stored.fill_null(pa.scalar(0).cast(stored.type)).to_numpy().copy()
-                return dtype.construct_array_type()(numbers, stored.is_null().to_numpy().copy())  # type: ignore
+                numbers = self._numbers(stored, dtype.numpy_dtype)  # type: ignore[union-attr]
+                return dtype.construct_array_type()(numbers, np.array(stored.is_null()))  # type: ignore
             case ["category", codes, categories, ordered]:
                 return pd.Categorical.from_codes(self.column(codes), self.index(categories), ordered)
             case ["zoned", moments, sample]:
@@ -181,6 +184,19 @@ class ColumnReader:
             case ["arrow", ref]:
                 return pd.arrays.ArrowExtensionArray(self._array(ref))
         raise ValueError(f"unknown kind of column {data[0]!r}")
+
+    def _numbers(self, stored: pa.ChunkedArray, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+        """Return values that may be edited, with anything in their gaps. Fresh memory costs more than reading does."""
+        if stored.type.bit_width < dtype.itemsize * 8 and dtype.kind != "b":
+            stored = stored.cast(pa.int64())
+        if stored.num_chunks == 1 and len(stored) > MAX_ROWS_TOGETHER and dtype.kind != "b":
+            stream = values = stored.chunk(0).buffers()[1]
+            while stream.parent is not None:
+                stream = stream.parent
+            if stream.is_mutable:
+                return np.frombuffer(stream, dtype, len(stored), values.address - stream.address)
+        filled = stored.fill_null(pa.scalar(0).cast(stored.type)) if stored.null_count else stored
+        return np.array(filled.to_numpy().view(dtype))
 
     def _array(self, ref: BlobRef | int) -> pa.ChunkedArray:
         return self._together[ref] if isinstance(ref, int) else self._blobs.get(ref)[0]

@@ -12,6 +12,7 @@ import os
 import shutil
 import threading
 import time
+import weakref
 from collections import OrderedDict
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -21,21 +22,24 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_128_hexdigest
 
 from nbflow.core import secrets
 from nbflow.core.disk_table import DiskTable
 from nbflow.core.errors import WorkspaceError
 from nbflow.core.fingerprints.arrays import Memo, array_digest
-from nbflow.policies.cache.store import CacheEntry, CacheMiss, Header
+from nbflow.policies.cache.store import CacheEntry, CacheMiss, Header, Results, UnreadTable
 from nbflow.workspace import memory
 from nbflow.workspace.arrow_encoding import MAX_ROWS_TOGETHER, ColumnReader, ColumnWriter
-from nbflow.workspace.blob_store import BlobRef, BlobStore, TablePlace
+from nbflow.workspace.blob_store import BlobRef
 from nbflow.workspace.budget import budget, parse_budget
+from nbflow.workspace.cache_files import PARTIAL, BlobFiles, PinnedFile, all_intact, file_names
 from nbflow.workspace.home import Home
 from nbflow.workspace.json_encoding import NotStorable
 from nbflow.workspace.kept_tables import verify
-from nbflow.workspace.snapshots import Snapshots, without_secrets
+from nbflow.workspace.previews import EncodedPreview
+from nbflow.workspace.snapshots import Snapshots, preview, without_secrets
 from nbflow.workspace.table_files import SUFFIX, size_on_disk
 
 VERSION = 1
@@ -45,7 +49,6 @@ MAX_FILES = 50_000
 
 _MAX_IN_MEMORY = 10_000
 _GENERATION = "generation"
-_PARTIAL = ".partial"
 _ABANDONED_SECONDS = 3600
 _RECOUNT_SECONDS = 60
 _DAMAGED = "its entry in the cache is damaged, or has been evicted"
@@ -53,15 +56,18 @@ _DAMAGED = "its entry in the cache is damaged, or has been evicted"
 
 @dataclass(eq=False)
 class _Held:
-    """An entry in memory. ``files`` are those of its copy on disk."""
+    """An entry in memory. ``files`` are those of its copy on disk, and ``pins`` those of its unread tables."""
 
     key: tuple[Path, str, str]
     header: Header
     values: Any
     files: list[str] = field(default_factory=list)
+    pins: list[PinnedFile] = field(default_factory=list)
+    heads: dict[int, EncodedPreview] = field(default_factory=dict)
 
 
 _held: OrderedDict[tuple[Path, str, str], _Held] = OrderedDict()
+_read_columns: weakref.WeakValueDictionary[str, pd.Series] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
 _usage: dict[Path, tuple[float, int, int]] = {}
 """For each folder: when it was last counted, and its bytes and files with those that this process has added since."""
@@ -92,14 +98,13 @@ class CacheStore:
         self._budget = budget(home.memory)
         size = os.environ.get(LIMIT_VARIABLE)
         self._limit = parse_budget(size, LIMIT_VARIABLE) if size else DEFAULT_LIMIT
-        self._blobs = _BlobFiles(self._folder)
+        self._blobs = BlobFiles(self._folder)
         self._snapshots = Snapshots(self._blobs)
         self._writer = ThreadPoolExecutor(1, "nbflow cache")
         self._writes: list[Future[None]] = []
         self._spellings = secrets.spellings()
         self._memo: Memo = {}
         self._written_columns: dict[Any, list[Any]] = {}
-        self._read_columns: dict[str, pd.Series] = {}
 
     @functools.cached_property
     def _generation(self) -> str:
@@ -128,14 +133,13 @@ class CacheStore:
         return CacheEntry(stored["header"], functools.partial(self._load, key, stored))
 
     def put(self, key: str, header: Header, values: Any = None, *, private: bool = False) -> None:
-        held = self._hold(self._prefix + key, header, values)
+        held = self._hold(self._prefix + key, header, values, [])
         if not private and self._limit:
             with suppress(RuntimeError):  # The interpreter is ending, or the run has abandoned this step.
                 self._writes.append(self._writer.submit(self._write, held))
 
     def close(self) -> list[str]:
         self._writer.shutdown()
-        self._read_columns.clear()
         faults = [fault for write in self._writes if (fault := write.exception())]
         with suppress(OSError):
             self._drop_late_secrets()
@@ -146,8 +150,8 @@ class CacheStore:
             for fault in faults[:1]
         ]
 
-    def _hold(self, key: str, header: Header, values: Any) -> _Held:
-        held = _Held((self._folder, self._generation, key), header, values)
+    def _hold(self, key: str, header: Header, values: Any, pins: list[PinnedFile]) -> _Held:
+        held = _Held((self._folder, self._generation, key), header, values, pins=pins)
         with _lock:
             _held[held.key] = held
             while len(_held) > _MAX_IN_MEMORY:
@@ -156,12 +160,17 @@ class CacheStore:
         memory.track(held, values, _release)
         return held
 
-    def _use(self, held: _Held) -> Any:
+    def _use(self, held: _Held) -> Results:
         """Mark an entry's files as used now, which eviction goes by."""
+        if not all_intact(held.pins):
+            _release(held)
+            raise CacheMiss(_DAMAGED)
         for name in held.files:
             with suppress(OSError):
                 os.utime(os.path.join(self._folder, name))
-        return held.values
+        for pin in held.pins:
+            pin.note_touched()
+        return Results(held.values, held.heads)
 
     def _write(self, held: _Held) -> None:
         key, values = held.key[2], held.values
@@ -173,9 +182,12 @@ class CacheStore:
             if sum(memory.buffer_sizes(values).values()) + size_on_disk(values or ()) > self._limit:
                 raise NotStorable(f"it is larger than {LIMIT_VARIABLE} allows")
             stored["values"] = [self._encode(value) for value in values or ()]
+            heads = {at: EncodedPreview.of(preview(value)) for at, value in enumerate(values or ()) if _is_long(value)}
+            stored["heads"] = [[at, head.write_to(self._blobs)] for at, head in heads.items()]
+            held.heads = heads
         except NotStorable as error:
             stored["unstored"] = str(error)
-        stored["files"] = [f"{key}.json", *_blob_names(stored.get("values"))]
+        stored["files"] = [f"{key}.json", *file_names([stored.get("values"), stored.get("heads")])]
         for name in stored["files"]:
             if name.endswith(SUFFIX):
                 os.utime(self._folder / name)
@@ -186,29 +198,40 @@ class CacheStore:
         if size_on_disk(values or ()):  # Held in memory, they would keep their files past the cache's limit.
             _release(held)
 
-    def _load(self, key: str, stored: dict[str, Any]) -> Any:
+    def _load(self, key: str, stored: dict[str, Any]) -> Results:
         if "unstored" in stored:
             raise CacheMiss(f"its result was kept only in memory, because {stored['unstored']}")
+        pins: list[PinnedFile] = []
         try:
-            values = [self._decode(*each) for each in stored["values"]]
+            values = [self._decode(each, pins) for each in stored["values"]]
+            heads = {at: EncodedPreview.read_from(self._blobs, ref) for at, ref in stored["heads"]}
             for value in values:
                 if isinstance(value, DiskTable):
                     verify(value)
         except WorkspaceError:
             raise CacheMiss(_DAMAGED) from None
-        held = self._hold(key, stored["header"], values)
-        held.files = stored["files"]
+        held = self._hold(key, stored["header"], values, pins)
+        held.files, held.heads = stored["files"], heads
         if size_on_disk(values):
             _release(held)
         return self._use(held)
 
     def _encode(self, value: Any) -> list[Any]:
-        if type(value) is not pd.DataFrame or len(value) <= MAX_ROWS_TOGETHER:
+        if not _is_long(value):
             return ["value", self._snapshots.store(value)]
-        return ["columns", without_secrets(_SharingWriter(self, value).table(value))]
+        return ["columns", without_secrets(_SharingWriter(self, value).table(value)), value.shape]
 
-    def _decode(self, kind: str, data: Any) -> Any:
-        return self._snapshots.load(data) if kind == "value" else _SharingReader(self).table(data)
+    def _decode(self, stored: list[Any], pins: list[PinnedFile]) -> Any:
+        """Leave a long table unread if its files can be kept open, and add those to ``pins``."""
+        if stored[0] == "value":
+            return self._snapshots.load(stored[1])
+        _, columns, shape = stored
+        own = self._blobs.pin(columns)
+        read = functools.partial(_read_table, self._snapshots, columns, own or [])
+        if own is None:
+            return read()
+        pins += own
+        return UnreadTable(memory.Reloader(read), (shape[0], shape[1]))
 
     def _drop_late_secrets(self) -> None:
         """Delete the files that hold a text which was found to be secret only after it was written."""
@@ -229,46 +252,12 @@ class CacheStore:
             counted, files = time.time(), sorted(_list_files(self._folder))
             size, count = sum(each[1] for each in files), len(files)
             for used, length, path in files:
-                partial = path.endswith(_PARTIAL)
+                partial = path.endswith(PARTIAL)
                 if used < counted - _ABANDONED_SECONDS if partial else size > self._limit or count > MAX_FILES:
                     with suppress(OSError):
                         os.unlink(path)
                     size, count = size - length, count - 1
         _usage[self._folder] = counted, size, count
-
-
-class _BlobFiles(BlobStore):
-    """A blob store with a file for each stream, named by its checksum, so that entries share their columns."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._label, self.tables = folder, "the cache", TablePlace(folder, folder.parent.parent)
-        self.written: dict[str, int] = {}
-
-    def save(self, name: str, data: bytes | pa.Buffer) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        partial = self._folder / f"{os.urandom(8).hex()}{_PARTIAL}"
-        try:
-            partial.write_bytes(data)
-            partial.replace(self._folder / name)
-        except OSError:
-            partial.unlink(missing_ok=True)
-            raise
-        self.written[name] = len(data)
-
-    def _write(self, data: pa.Buffer, checksum: int) -> BlobRef:
-        # A file that was there before is written again, since it may be damaged.
-        if (name := _blob_name(checksum)) not in self.written:
-            self.save(name, data)
-        return [_IN_FILE, data.size, checksum]
-
-    def _read(self, ref: BlobRef) -> pa.Buffer:
-        data = pa.allocate_buffer(ref[1])
-        with (self._folder / _blob_name(ref[2])).open("rb") as file:
-            return data.slice(0, file.readinto(memoryview(data)))
-
-
-_IN_FILE = -1
-"""Stands in a reference for the offset."""
 
 
 class _SharingWriter(ColumnWriter):
@@ -278,30 +267,51 @@ class _SharingWriter(ColumnWriter):
         super().__init__(store._blobs, store._snapshots.store)
         self._store, self._table = store, table
 
-    def column(self, column: Any) -> list[Any]:
-        if not isinstance(column, pd.Series) or not (
-            digest := array_digest(column.array, self._store._memo, self._table)
-        ):
-            return super().column(column)
-        key, known = (repr(column.dtype), digest), self._store._written_columns
+    def table_column(self, array: Any) -> list[Any]:
+        if not (digest := array_digest(array, self._store._memo, self._table)):
+            return self.column(array)
+        key, known = (repr(array.dtype), digest), self._store._written_columns
         if key not in known:
-            known[key] = super().column(column)
+            known[key] = self.column(array)
         return known[key]
+
+    def _add(self, array: pa.Array | pa.ChunkedArray) -> BlobRef | int:
+        """Store NumPy's whole numbers in as few bytes as they need: writing costs more than looking."""
+        if isinstance(array, pa.Array) and array.type == pa.int64():
+            size = max(abs(bound or 0) for bound in pc.min_max(array).as_py().values())
+            fits = (kind for kind in (pa.int8(), pa.int16(), pa.int32()) if size < 2 ** (kind.bit_width - 1))
+            array = array.cast(next(fits, array.type), safe=False)
+        return super()._add(array)
 
 
 class _SharingReader(ColumnReader):
-    """Decodes a column once in a run, so that tables share it as they did when they were made."""
+    """Decodes a column once while a table has it, so that tables share it as they did when they were made."""
 
-    def __init__(self, store: CacheStore) -> None:
-        super().__init__(store._blobs, store._snapshots.load)
-        self._known = store._read_columns
+    def __init__(self, snapshots: Snapshots) -> None:
+        super().__init__(snapshots.blobs, snapshots.load)
+        self._columns: list[pd.Series] = []
+
+    def table(self, data: dict[str, Any]) -> pd.DataFrame:
+        table = super().table(data)
+        weakref.finalize(table, self._columns.clear).atexit = False
+        return table
 
     def series(self, data: list[Any]) -> pd.Series:
         if data[0] == "json":  # Its cells can be changed in place.
             return super().series(data)
-        if (column := self._known.get(key := json.dumps(data))) is None:
-            column = self._known[key] = super().series(data)
+        if (column := _read_columns.get(key := json.dumps(data))) is None:
+            column = _read_columns[key] = super().series(data)
+        self._columns.append(column)
         return column
+
+
+def _read_table(snapshots: Snapshots, data: dict[str, Any], pins: list[PinnedFile]) -> pd.DataFrame:
+    """Read a table. Whoever can call this has ``pins``, and so its files."""
+    return _SharingReader(snapshots).table(data)
+
+
+def _is_long(value: Any) -> bool:
+    return type(value) is pd.DataFrame and len(value) > MAX_ROWS_TOGETHER
 
 
 def _release(held: _Held) -> None:
@@ -312,24 +322,6 @@ def _release(held: _Held) -> None:
 
 def _checksum(key: str, text: bytes) -> bytes:
     return xxh3_128_hexdigest(key.encode() + text).encode()
-
-
-def _blob_name(checksum: int) -> str:
-    return f"{checksum:032x}.arrows"
-
-
-def _blob_names(data: Any) -> set[str]:
-    """Return the files that the references in this JSON point to."""
-    found, pending = set(), [data]
-    for item in pending:
-        match item:
-            case [-1, int(), int(checksum)]:
-                found.add(_blob_name(checksum))
-            case str() if item.endswith(SUFFIX):
-                found.add(item)
-            case list() | dict():
-                pending += item.values() if isinstance(item, dict) else item
-    return found
 
 
 def _list_files(folder: Path) -> list[tuple[float, int, str]]:

@@ -20,11 +20,12 @@ import pyarrow as pa
 
 from nbflow.core.disk_table import DiskTable
 from nbflow.core.pipeline import Entry
-from nbflow.core.table import is_pandas, kind_of
+from nbflow.core.table import column_arrays, is_pandas, is_table, kind_of
 from nbflow.records.events import Listener
 from nbflow.records.run import Records, RunRecord, StepRecord
 from nbflow.workspace.blob_store import BlobStore
 from nbflow.workspace.json_encoding import NotStorable
+from nbflow.workspace.previews import EncodedPreview
 from nbflow.workspace.snapshots import Snapshots, preview
 from nbflow.workspace.table_files import releasable
 
@@ -37,10 +38,9 @@ _SAMPLE = 20
 def buffer_sizes(value: Any, depth: int = 4) -> BufferSizes:
     """Measure the buffers of a value: exactly for columns of numbers and text, and by a sample for Python objects."""
     if is_pandas(value):
-        columns = [value] if isinstance(value, pd.Series) else [column for _, column in value.items()]
         found = _of_index(value.index, depth)
-        for column in columns:
-            found |= _of_array(column.array, depth)
+        for array in [value.array] if isinstance(value, pd.Series) else column_arrays(value):
+            found |= _of_array(array, depth)
         return found
     if isinstance(value, np.ndarray):
         return _of_numpy(value, depth)
@@ -60,13 +60,13 @@ def _of_index(index: pd.Index, depth: int) -> BufferSizes:
 
 
 def _of_array(array: Any, depth: int) -> BufferSizes:
+    if isinstance(array, np.ndarray | pd.arrays.NumpyExtensionArray):
+        return _of_numpy(np.asarray(array), depth)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
-        buffers = [buffer for chunk in pa.chunked_array(pa.array(array)).chunks for buffer in chunk.buffers()]
+        buffers = [buffer for chunk in array.__arrow_array__().chunks for buffer in chunk.buffers()]
         return {buffer.address: buffer.size for buffer in buffers if buffer is not None}
     if isinstance(array, pd.Categorical):
         return _of_numpy(array.codes, depth) | _of_index(array.categories, depth)
-    if isinstance(array, pd.arrays.NumpyExtensionArray):
-        return _of_numpy(np.asarray(array), depth)
     # pandas has no public way to the buffer of a nullable column. Without it, a shared column only counts twice.
     inner = getattr(array, "asi8", getattr(array, "_data", None))
     return _of_numpy(inner, depth) if isinstance(inner, np.ndarray) else {id(array): array.nbytes}
@@ -148,7 +148,6 @@ class _MemoryTracker:
 
 
 _tracker = _MemoryTracker()
-_previews: weakref.WeakKeyDictionary[Entry, Any] = weakref.WeakKeyDictionary()
 
 
 def use_budget(limit: int) -> None:
@@ -164,11 +163,6 @@ def track(holder: object, value: Any, release: Callable[[Any], None]) -> None:
 def in_memory() -> int:
     """Return the bytes that count against the budget."""
     return _tracker.used
-
-
-def preview_of_evicted(write: Entry) -> Any:
-    """Return the preview of a large value that was moved to disk, without loading the value."""
-    return _previews.get(write)
 
 
 class Reloader:
@@ -239,8 +233,8 @@ class MemoryGuard(Listener):
             warning = f"Snapshots stay in memory, past its budget, because they cannot move to disk: {error.strerror}."
             self._warnings += [] if warning in self._warnings else [warning]
             return
-        if (head := preview(value)) is not value:
-            _previews[write] = _detached(head) if is_pandas(head) else head
+        if write.head is None and (head := preview(value)) is not value:
+            write.head = EncodedPreview.of(head) if is_table(head) else lambda: head
         write.evict(Reloader(functools.partial(self._snapshots.load_from, ref)))
 
 

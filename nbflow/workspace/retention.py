@@ -19,6 +19,7 @@ from nbflow.tables.digests import Digests
 from nbflow.workspace import memory
 from nbflow.workspace.blob_store import BlobRef, BlobStore
 from nbflow.workspace.json_encoding import NotStorable, decode, encode
+from nbflow.workspace.previews import EncodedPreview
 from nbflow.workspace.snapshots import Snapshots, is_small, preview, without_secrets
 
 Extent = Literal["all", "preview", "none"]
@@ -60,10 +61,10 @@ class ValueWriter:
             return None
         if self._whole and write.id in self._whole:
             return self._whole[write.id]
+        if extent == "preview" and write.head is not None:
+            return self._with_digest(self._keep_head(write.head), write.get() if write.held else None)
         if write.held and write.whole:
             value = write.get()
-        elif extent == "preview" and (head := memory.preview_of_evicted(write)) is not None:
-            return self._keep_preview(head)
         else:
             try:
                 value = write.get()
@@ -74,9 +75,19 @@ class ValueWriter:
         ref = self.keep(value, extent)
         if extent == "all" and type(ref) is dict and "at" in ref:
             self._whole[write.id] = ref
-        elif type(ref) is dict and ("rows" in ref or "why" in ref) and (digest := self._digests.of(value)):
-            ref["digest"] = digest
+        return self._with_digest(ref, value)
+
+    def _with_digest(self, ref: ValueRef, value: Any) -> ValueRef:
+        """Add a digest to the reference of a value that was stored only in part."""
+        partial = value is not None and type(ref) is dict and ("rows" in ref or "why" in ref)
+        if partial and (digest := self._digests.of(value)):
+            ref["digest"] = digest  # type: ignore[index]
         return ref
+
+    def _keep_head(self, head: Callable[[], Any]) -> ValueRef:
+        if isinstance(head, EncodedPreview) and (at := head.copy_to(self._snapshots.blobs)):
+            return {"at": at, "rows": True}
+        return self._keep_preview(head())
 
     def keep(self, value: Any, extent: Extent) -> ValueRef:
         if extent == "none":

@@ -15,7 +15,7 @@ from nbflow.core.errors import NbflowError, WorkspaceError
 from nbflow.core.figures import Picture, ReportPage, is_figure, picture_of, shows_secret
 from nbflow.core.pipeline import Withheld
 from nbflow.core.secrets import Secret, mask
-from nbflow.core.table import as_exact_arrow, from_exact_arrow, head, is_pandas, shape_of, to_pandas
+from nbflow.core.table import as_exact_arrow, column_arrays, from_exact_arrow, head, is_pandas, shape_of, to_pandas
 from nbflow.core.text import brief, shorten
 from nbflow.core.values import Row
 from nbflow.tables.charts import Plot
@@ -227,8 +227,8 @@ def _first_rows(table: pd.DataFrame | pd.Series) -> pd.DataFrame | pd.Series:
         first.index = first.index.remove_unused_levels()
     if isinstance(first, pd.Series):
         return _without_unused(first)
-    for number, dtype in enumerate(first.dtypes):
-        if isinstance(dtype, pd.CategoricalDtype):
+    for number, array in enumerate(column_arrays(first)):
+        if isinstance(array, pd.Categorical):
             first.isetitem(number, _without_unused(first.iloc[:, number]))  # type: ignore[arg-type]
     return first
 

@@ -1,4 +1,5 @@
 import errno
+import gc
 import os
 import random
 import subprocess
@@ -10,8 +11,9 @@ import pandas as pd
 import pytest
 
 import nbflow as nf
-from nbflow.workspace import cache
+from nbflow.workspace import cache, cache_files
 from tests.support.command import nbflow
+from tests.support.kernel_memory import forget_cache
 
 TOKEN = "made-up-token-0123456789"
 
@@ -26,7 +28,7 @@ def wider(numbers):
 
 def run(seed=0):
     """Run as a new kernel would, check the result, and say which steps were cached."""
-    cache._held.clear()
+    forget_cache()
     done = nf.Flow("f", [numbers, wider], parameters={"seed": seed}, cache=True).run()
     pd.testing.assert_frame_equal(done.output["wider"], wider(numbers(seed)))
     assert done.warnings == []
@@ -149,3 +151,105 @@ def test_processes_that_share_evict_and_are_killed_give_right_results(monkeypatc
     for seed in range(5):
         run(seed)
         assert run(seed) == [True, True]
+
+
+def kinds(seed):
+    n = np.arange(5000) + seed
+    return pd.DataFrame(
+        {
+            "whole": n,
+            "widest": np.where(n % 2, -(2**63), 2**31),
+            "edges": np.where(n % 2, -128, 128),
+            "nullable": pd.array([None if each % 7 == 0 else each for each in n], "Int64"),
+            "flag": n % 2 == 0,
+            "day": pd.to_datetime(n, unit="D"),
+            "text": n.astype(str),
+        }
+    )
+
+
+def unread_run(**options):
+    """A run whose table is still in the cache's files."""
+    flow = nf.Flow("f", kinds, parameters={"seed": 0}, cache=True, **options)
+    flow.run()
+    forget_cache()
+    done = flow.run()
+    assert done["kinds"].cached
+    assert not done.output.entry("kinds").held
+    return flow, done
+
+
+needs_pins = pytest.mark.skipif(not cache_files.MAX_PINNED > 0, reason="files cannot be kept open here")
+
+
+@needs_pins
+def test_a_new_kernel_reads_only_the_tables_that_are_needed(monkeypatch):
+    read, reads = cache._read_table, []
+    monkeypatch.setattr(cache, "_read_table", lambda *arguments: reads.append(1) or read(*arguments))
+    for count in (1, 2):
+        forget_cache()
+        last = nf.Python(lambda wider, count: wider.head(count), into="top")
+        done = nf.Flow("f", [numbers, wider, last], parameters={"seed": 0, "count": count}, cache=True).run()
+    assert (len(reads), len(done.output["top"])) == (1, 2)
+
+
+@needs_pins
+def test_a_run_keeps_its_unread_tables_when_the_cache_is_emptied():
+    _, done = unread_run()
+    nf.Workspace().clear_cache()
+    assert files() == []
+    pd.testing.assert_frame_equal(done.output["kinds"], kinds(0))
+
+
+@needs_pins
+def test_the_history_has_the_first_rows_of_an_unread_table():
+    _, done = unread_run()
+    with pytest.warns(UserWarning, match="only the first"):
+        kept = nf.Workspace().run(done.id).output["kinds"]
+    assert 0 < len(kept) < 5000
+    pd.testing.assert_frame_equal(kept, kinds(0).head(len(kept)))
+
+
+@needs_pins
+def test_damage_to_an_unread_table_between_two_runs_of_a_kernel_is_a_miss():
+    flow, _ = unread_run()
+    for path in files("*.arrows"):
+        path.write_bytes(b"")
+    again = flow.run()
+    assert (again["kinds"].cached, "damaged" in again["kinds"].cache_reason) == (False, True)
+    pd.testing.assert_frame_equal(again.output["kinds"], kinds(0))
+
+
+@pytest.mark.parametrize("pinned", [0, 256])
+def test_a_table_from_the_files_can_be_edited_in_place(pinned, monkeypatch):
+    monkeypatch.setattr(cache_files, "MAX_PINNED", min(pinned, cache_files.MAX_PINNED))
+    flow = nf.Flow("f", kinds, parameters={"seed": 0}, cache=True)
+    flow.run()
+    forget_cache()
+    table = flow.run().output["kinds"]
+    forget_cache()
+    gc.collect()  # It is now the only owner of its memory, so pandas writes without a copy.
+    table.iloc[1] = table.iloc[2]
+    assert table.iloc[1].tolist() == kinds(0).iloc[2].tolist()
+    pd.testing.assert_frame_equal(flow.run().output["kinds"], kinds(0))
+
+
+@needs_pins
+def test_files_are_closed_with_the_last_run_that_needs_them():
+    flow, done = unread_run()
+    assert len(cache_files._pinned) == 8  # Seven columns, and their labels.
+    del flow, done
+    cache._held.clear()
+    gc.collect()
+    assert len(cache_files._pinned) == 0
+
+
+def test_a_cached_preview_does_not_carry_a_later_secret_into_the_history(monkeypatch):
+    monkeypatch.setenv("LATER", later := "made-up-later-9876543210")
+    flow = nf.Flow("f", nf.Python(lambda: pd.DataFrame({"t": [later] * 2000}), into="t"), cache=True)
+    flow.run()
+    nf.Flow("g", nf.Log("{{ secret('LATER') }}")).run()
+    done = flow.run()
+    stored = [path for path in nf.Workspace().home.path.rglob("*") if done.id in str(path) and path.is_file()]
+    assert stored
+    assert not any(later.encode() in path.read_bytes() for path in stored)

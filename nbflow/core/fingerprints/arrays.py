@@ -24,9 +24,6 @@ def array_digest(array: Any, memo: Memo | None = None, owner: object = None) -> 
 
     With a ``memo``, the same memory is not read again for as long as ``owner``, which holds the array, lives.
     """
-    if isinstance(array, _MASKED):
-        parts = array.to_numpy(array.dtype.type, na_value=0), array.isna()
-        return b"".join(map(_numpy_digest, parts))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         array = array.__arrow_array__()
     elif isinstance(array, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray | pd.arrays.PeriodArray):
@@ -35,6 +32,8 @@ def array_digest(array: Any, memo: Memo | None = None, owner: object = None) -> 
         array = np.asarray(array)
     if isinstance(array, np.ndarray) and not array.dtype.hasobject:
         compute = _numpy_digest
+    elif isinstance(array, _MASKED):
+        compute = _masked_digest
     elif isinstance(array, pa.Array | pa.ChunkedArray):
         array, compute = pa.chunked_array(array) if isinstance(array, pa.Array) else array, _arrow_digest
     else:
@@ -51,6 +50,10 @@ def array_digest(array: Any, memo: Memo | None = None, owner: object = None) -> 
 def _address(array: Any) -> Hashable | None:
     if isinstance(array, np.ndarray):
         return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
+    if isinstance(array, _MASKED):
+        # pandas has no public way to these buffers. Without it, a shared column is only read again.
+        parts = getattr(array, "_data", None), getattr(array, "_mask", None)
+        return tuple(map(_address, parts)) if all(isinstance(part, np.ndarray) for part in parts) else None
     if array.type not in _TEXT_OFFSETS and not pa.types.is_primitive(array.type):
         return None
     return array.type, *((c.offset, len(c), *(b and b.address for b in c.buffers())) for c in array.chunks)
@@ -58,6 +61,12 @@ def _address(array: Any) -> Hashable | None:
 
 def _numpy_digest(array: Any) -> bytes:
     return xxh3_128_digest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def _masked_digest(array: Any) -> bytes:
+    gaps = array.isna()
+    values = array.to_numpy(array.dtype.type, na_value=0) if gaps.any() else array.to_numpy(array.dtype.type)
+    return _numpy_digest(values) + _numpy_digest(gaps)
 
 
 def _arrow_digest(array: Any) -> bytes:

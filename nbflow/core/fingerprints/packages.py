@@ -67,7 +67,14 @@ def _distributions(folder: str, modified: int) -> dict[str, str]:
 @functools.cache
 def _own_stamp() -> str:
     """Use the files' times, since a checkout changes while its version stays."""
-    return _stamp(max(path.stat().st_mtime for path in _OWN_FOLDER.rglob("*.py")))
+    return _stamp(_last_change(str(_OWN_FOLDER)))
+
+
+def _last_change(folder: str) -> float:
+    with os.scandir(folder) as entries:
+        found = [each for each in entries if each.name != "__pycache__"]
+    inner = [_last_change(each.path) for each in found if each.is_dir()]
+    return max([0.0, *inner, *(each.stat().st_mtime for each in found if each.name.endswith(".py"))])
 
 
 def _stamp(modified: float) -> str:

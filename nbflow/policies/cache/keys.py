@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import calendar
 import decimal
+import marshal
 import sys
 import time
 import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_128_hexdigest
 
 from nbflow.core.fingerprints.arrays import Memo
 from nbflow.core.fingerprints.fingerprint import Fingerprint
@@ -22,6 +25,8 @@ from nbflow.policies.cache.store import CacheMiss
 from nbflow.runtime.context import Attempt
 
 VALUE = "the value"
+_WITHOUT_SHARING = 2
+"""The last version of marshal whose bytes depend on the values alone."""
 
 
 class Keys:
@@ -108,4 +113,6 @@ def _options_digest(key: Fingerprint) -> str:
     if "plotly" in key.usage.packages and (express := sys.modules.get("plotly.express")):
         options.append([repr(getattr(express.defaults, name)) for name in express.defaults.__slots__])
         options.append(repr(sys.modules["plotly.io"].templates.default))
+    with suppress(ValueError):  # An option may be a function, such as a float_format, or another object.
+        return xxh3_128_hexdigest(marshal.dumps(options, _WITHOUT_SHARING))
     return Fingerprint().add(VALUE, options).digest

@@ -14,7 +14,7 @@ from nbflow.core.fingerprints.fingerprint import Fingerprint
 from nbflow.core.pipeline import Entry
 from nbflow.core.values import isolate
 from nbflow.policies.cache.keys import VALUE, Keys, holds_secret, is_inert
-from nbflow.policies.cache.store import CacheEntry, CacheMiss, Header
+from nbflow.policies.cache.store import CacheEntry, CacheMiss, Header, UnreadTable
 from nbflow.records.results import StepResult
 from nbflow.records.run import MAX_LOG_LENGTH, StepRecord
 from nbflow.runtime.capture import PRINTED, running
@@ -76,7 +76,11 @@ class Unpacked:
         self._result = result = StepResult(warnings=header["warnings"], signal=header["signal"])
         self._assigned: dict[str, Any] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
-        for (role, name, parts, trusted, has_objects), kept in zip(header["slots"], entry.load(), strict=True):
+        values, heads = entry.load()
+        for at, (role, name, parts, trusted, has_objects) in enumerate(header["slots"]):
+            kept = values[at]
+            if isinstance(kept, UnreadTable) and not (trusted and role == _WRITTEN):
+                kept = kept.read()
             value = _copy(kept, renewed) if has_objects else isolate(kept)
             found = Fingerprint() if trusted else keys.of_value(value)
             if trusted:
@@ -90,7 +94,8 @@ class Unpacked:
             elif role in (_ASSIGNED, _DECIDED):
                 (self._assigned if role == _ASSIGNED else result.decisions)[name] = value
             else:
-                result.written[name] = Entry.removal(attempt.name) if role == _REMOVED else Entry(attempt.name, value)
+                result.written[name] = Entry.removal(attempt.name) if role == _REMOVED else _entry(attempt.name, value)
+                result.written[name].head = heads.get(at)
                 self._fingerprints[name] = found
         self._keys = keys
 
@@ -115,6 +120,12 @@ class Unpacked:
         finally:
             running.reset(inside)
         attempt.node.step.restore(StepContext(attempt))
+
+
+def _entry(step: str, value: Any) -> Entry:
+    if isinstance(value, UnreadTable):
+        return Entry(step, load=value.read, shape=value.shape)
+    return Entry(step, value)
 
 
 def _joined(printed: list[tuple[str, str]]) -> list[list[str]]:

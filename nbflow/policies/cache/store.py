@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 Header = dict[str, Any]
@@ -13,10 +14,25 @@ class CacheMiss(Exception):
     """An entry cannot be used. The argument says why."""
 
 
+@dataclass(frozen=True)
+class UnreadTable:
+    """Stands among an entry's values for a long DataFrame whose files have been checked."""
+
+    read: Callable[[], Any]
+    shape: tuple[int, int]
+
+
+class Results(NamedTuple):
+    values: Any
+    """The caller must not change them."""
+    heads: Mapping[int, Callable[[], Any]]
+    """The previews of the long tables among them, by position."""
+
+
 class CacheEntry(NamedTuple):
     header: Header
-    load: Callable[[], Any]
-    """Returns the values, which the caller must not change, or raises CacheMiss."""
+    load: Callable[[], Results]
+    """May raise CacheMiss."""
 
 
 class ResultStore(Protocol):

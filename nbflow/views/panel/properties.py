@@ -114,6 +114,6 @@ class PropertyBrowser:
         step, given = self._record.outline, self._record.input
         read = (each for each in (*step.sources, name, *(step.reads or ())) if (e := given.entry(each)) and e.shape)
         old = given.entry(next(read, name))
-        if old is None or not old.held or not old.shape:
+        if old is None or not old.shape or (before := old.get if old.held else old.head) is None:
             return frozenset()
-        return frozenset(columns_of(value)) - frozenset(columns_of(old.get()))
+        return frozenset(columns_of(value)) - frozenset(columns_of(before()))

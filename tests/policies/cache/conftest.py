@@ -1,9 +1,9 @@
 import pytest
 
-from nbflow.workspace import cache
+from tests.support.kernel_memory import forget_cache
 
 
 @pytest.fixture
 def new_kernel():
     """Call it to forget all that the cache holds in memory."""
-    return cache._held.clear
+    return forget_cache
