@@ -370,6 +370,8 @@ class RunRecord:
         self.duration: float | None = None
         self.home: Any = None
         """The `Home` of the workspace whose history has it."""
+        self._column_digests: dict[Any, Any] = {}
+        """Shared by the cache and the history while it runs, so that each column is read once."""
 
     @property
     def flow(self) -> str:

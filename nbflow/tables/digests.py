@@ -35,9 +35,9 @@ class Digests:
     ``allowance`` is about how many bytes it may read in all. A value that would take more has no digest.
     """
 
-    def __init__(self, allowance: float = math.inf) -> None:
+    def __init__(self, allowance: float = math.inf, memo: Memo | None = None) -> None:
         self._allowance = allowance
-        self._memo: Memo = {}
+        self._memo = {} if memo is None else memo
         self._seen: set[tuple[Hashable, int]] = set()
 
     def of(self, value: Any) -> str | None:

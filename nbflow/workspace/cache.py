@@ -91,7 +91,7 @@ def clear(home: Home) -> int:
 class CacheStore:
     """One run's access to a workspace's cache. Files are written on a thread of their own, while the run goes on."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, memo: Memo) -> None:
         self._folder = home.path / "cache" / f"v{VERSION}"
         # One folder, so that one limit holds for all environments.
         self._prefix = f"{home.env}." if home.env else ""
@@ -103,7 +103,7 @@ class CacheStore:
         self._writer = ThreadPoolExecutor(1, "nbflow cache")
         self._writes: list[Future[None]] = []
         self._spellings = secrets.spellings()
-        self._memo: Memo = {}
+        self._memo = memo
         self._written_columns: dict[Any, list[Any]] = {}
 
     @functools.cached_property

@@ -87,6 +87,7 @@ class Recorder(Listener):
             self._store(run)
             self._folder.journal.unlink(missing_ok=True)
         finally:
+            run._column_digests.clear()
             self._close()
 
     def _store(self, run: RunRecord) -> None:
@@ -96,7 +97,7 @@ class Recorder(Listener):
                 self._drop_late_secrets()
                 if extent != "none":
                     self._keep_tables(run)
-                self._writer.allow_digests(run.seconds)
+                self._writer.allow_digests(run.seconds, run._column_digests)
                 page, runs = self._page(run, extent)
                 if run.resumed_from:
                     self._copy_reused_notebooks(runs)

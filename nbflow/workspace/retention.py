@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from nbflow.core.errors import DataError, WorkspaceError
+from nbflow.core.fingerprints.arrays import Memo
 from nbflow.core.pipeline import Appended, Entry, Pipeline
 from nbflow.core.table import is_table
 from nbflow.tables.digests import Digests
@@ -45,9 +46,9 @@ class ValueWriter:
         self._whole: dict[int, ValueRef] = {}
         self._digests = Digests(0)
 
-    def allow_digests(self, seconds: float) -> None:
+    def allow_digests(self, seconds: float, memo: Memo) -> None:
         """Add digests to the previews that follow, for as many tables as a run of this length can afford."""
-        self._digests = Digests(max(_MIN_DIGESTED_BYTES, seconds * _DIGESTED_BYTES_PER_SECOND))
+        self._digests = Digests(max(_MIN_DIGESTED_BYTES, seconds * _DIGESTED_BYTES_PER_SECOND), memo)
 
     def keep_apart(self, entry: Entry, blobs: BlobStore) -> None:
         """Store a value whole in another blob store, and refer to that from now on. It may raise NotStorable."""

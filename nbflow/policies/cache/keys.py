@@ -32,8 +32,8 @@ _WITHOUT_SHARING = 2
 class Keys:
     """Makes the keys of one run, and fingerprints each value that cannot change only once."""
 
-    def __init__(self) -> None:
-        self._memo: Memo = {}
+    def __init__(self, memo: Memo) -> None:
+        self._memo = memo
         self._entries: weakref.WeakKeyDictionary[Entry, Fingerprint] = weakref.WeakKeyDictionary()
 
     def of_value(self, value: Any) -> Fingerprint:
