@@ -104,6 +104,7 @@ class CacheStore:
         self._writes: list[Future[None]] = []
         self._spellings = secrets.spellings()
         self._memo = memo
+        self._used: set[str | PinnedFile] = set()
         self._written_columns: dict[Any, list[Any]] = {}
 
     @functools.cached_property
@@ -140,6 +141,7 @@ class CacheStore:
 
     def close(self) -> list[str]:
         self._writer.shutdown()
+        self._used.clear()
         faults = [fault for write in self._writes if (fault := write.exception())]
         with suppress(OSError):
             self._drop_late_secrets()
@@ -161,15 +163,17 @@ class CacheStore:
         return held
 
     def _use(self, held: _Held) -> Results:
-        """Mark an entry's files as used now, which eviction goes by."""
-        if not all_intact(held.pins):
+        """Mark an entry's files as used by this run, which eviction goes by."""
+        pins = [pin for pin in held.pins if pin not in self._used]
+        if not all_intact(pins):
             _release(held)
             raise CacheMiss(_DAMAGED)
-        for name in held.files:
+        for name in set(held.files).difference(self._used):
             with suppress(OSError):
-                os.utime(os.path.join(self._folder, name))
-        for pin in held.pins:
+                os.utime(f"{self._folder}/{name}")
+        for pin in pins:
             pin.note_touched()
+        self._used.update(held.files, pins)
         return Results(held.values, held.heads)
 
     def _write(self, held: _Held) -> None:
