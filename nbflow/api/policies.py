@@ -37,8 +37,7 @@ def choose_policies(flow: FlowRun, options: RunOptions, caller: Caller | None) -
     policies.append(Dependencies())
     if options.cache:
         forced = flow.plan.node(options.from_step) if options.from_step else None
-        memo = flow.record._column_digests
-        policies.append(Cache(CacheStore(flow.backend.home, memo), memo, forced))
+        policies.append(Cache(CacheStore(flow.backend.home, flow.record._column_digests), forced))
     if options.dry_run:
         policies.append(DryRun(warn=options.fake is None))
     if any(node.retry for node in nodes):

@@ -21,7 +21,7 @@ from nbflow.connections.caller import remark, stop_if_cancelled
 from nbflow.connections.certificates import certificate_fault
 from nbflow.connections.credentials import hide_password, hide_private
 from nbflow.connections.filesystems.backend import SERVER_OPTIONS, Backend, LocalBackend, open_backend, scheme_of
-from nbflow.connections.filesystems.content import Content, LocalContent
+from nbflow.connections.filesystems.content import Content, LocalContent, StreamedContent
 from nbflow.connections.filesystems.paths import TEMPORARY_NAME, inside
 from nbflow.core.errors import ActionError, FlowError, NbflowError, suggest
 from nbflow.core.portability import file_error
@@ -264,8 +264,8 @@ def _check_url(url: str, options: dict[str, Any]) -> None:
 
 
 def _as_bytes(data: object, path: Path) -> Content:
-    if isinstance(data, LocalContent):
-        return data
+    if isinstance(data, LocalContent | StreamedContent):
+        return cast(Content, data)
     if isinstance(data, str):
         return data.encode()
     if isinstance(data, bytes | bytearray | memoryview):

@@ -10,7 +10,6 @@ import bisect
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -22,6 +21,7 @@ from numpy.typing import NDArray
 
 from nbflow.core.errors import DataError, plural, require, suggest
 from nbflow.core.memory_limit import show_bytes, usable_memory
+from nbflow.core.prefetching import prefetched
 from nbflow.core.stacking import stack, stack_columns, take_with_gaps, without_categories
 from nbflow.core.table import TableKind, index_as_columns, register, to_arrow, to_pandas
 from nbflow.core.values import cells
@@ -124,17 +124,9 @@ class DiskTable:
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """Yield the rows in order, as DataFrames that fit the memory budget. A table with no rows yields none."""
-        if len(self._parts) < 2 or size_in_memory(self) < _BYTES_WORTH_A_THREAD * len(self._parts):
-            yield from map(self._load, self._parts)
-            return
-        with ThreadPoolExecutor(1, "nbflow reader") as pool:  # It loads a batch while the caller works on the last.
-            pending = [pool.submit(self._load, self._parts[0])]
-            for part in self._parts[1:]:
-                self._disk.check()
-                pending[0].exception()
-                pending.append(pool.submit(self._load, part))
-                yield pending.pop(0).result()
-            yield pending.pop().result()
+        is_large = len(self._parts) > 1 and size_in_memory(self) >= _BYTES_WORTH_A_THREAD * len(self._parts)
+        loaded = map(self._load, self._parts)
+        yield from prefetched(loaded) if is_large else loaded
 
     def to_pandas(self) -> pd.DataFrame:
         """Return all the rows as one DataFrame. Raise DataError if they cannot fit in memory."""
@@ -323,6 +315,11 @@ def rows_at(table: AnyTable, positions: NDArray[np.intp]) -> pd.DataFrame:
     order = np.argsort(positions, kind="stable")
     found = list(take_batches(table, [np.asarray(positions)[order]])) or [empty_like(table)]
     return join_batches(found).take(np.argsort(order))
+
+
+def some_rows(table: Any, positions: Sequence[int]) -> pd.DataFrame:
+    """Do what ``rows_at`` does, for a table of any library."""
+    return rows_at(table if isinstance(table, DiskTable) else to_pandas(table), np.array(positions, np.intp))
 
 
 def take_batches(table: DiskTable, positions: Iterable[NDArray[np.intp]]) -> Iterator[pd.DataFrame]:

@@ -27,6 +27,16 @@ def spare_addresses() -> None:
             os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "64MiB")
 
 
+@functools.cache
+def reuse_freed_memory() -> None:
+    """Have glibc keep a batch's arrays for the next, as it does once it has seen a large one freed.
+
+    Until then it returns each to the system, and taking the pages back costs a tenth of the work on batches.
+    """
+    with suppress(MemoryError):
+        bytes(31 * 2**20)  # Never touched. See "dynamic mmap threshold" in mallopt(3).
+
+
 def show_bytes(count: float) -> str:
     """Return ``1.9 GB``."""
     unit, size = next((each for each in (("GB", 1e9), ("MB", 1e6)) if count >= each[1]), ("KB", 1e3))

@@ -13,21 +13,22 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from nbflow.core.disk_table import AnyTable, empty_like, map_batches, project, stack_tables
 from nbflow.core.errors import DataError, FlowError, NbflowError, plural
 from nbflow.core.fingerprints.fingerprint import TOO_LARGE, UNKNOWN
 from nbflow.core.pipeline import Entry
 from nbflow.core.secrets import mask
-from nbflow.core.stacking import stack
 from nbflow.core.text import brief
 from nbflow.records.lineage import find_table
 from nbflow.records.run import RunRecord, StepRecord, rows_written
-from nbflow.tables import grouping
 from nbflow.tables.diffing import Diff, Key
 from nbflow.tables.digests import BATCHED, Digests, batched_digest
-from nbflow.tables.disk.comparing import diff, inspected
+from nbflow.tables.disk.comparing import diff, inspected, labelled
+from nbflow.tables.disk.groups import group
+from nbflow.tables.disk.streams import load
 from nbflow.tables.equality import kinds_in
 from nbflow.tables.frames import need_columns
-from nbflow.tables.labels import as_labelled, with_labels
+from nbflow.tables.labels import as_labelled
 
 _CALL = re.compile(r"\w\(|a lambda|random|\.\.\.")
 """Finds in a setting's text a call, such as ``now()``, or the mark of a cut that may hide one."""
@@ -137,7 +138,7 @@ class RunComparison:
             earlier, later = (flow.run(input={"t": [{"id": 1, "x": x}]}) for x in (5, 7))
             later.compare(earlier).diff("t", key="id").changed
         """
-        return diff(_whole_table(self.earlier, table, at), _whole_table(self.later, table, at), key)
+        return diff(*compared_tables(self, table, at), key)
 
     def explain(self, table: str, column: Hashable, by: Key, at: str | None = None) -> pd.DataFrame:
         """Return a column's sum ``before`` and ``now`` for each value of ``by``, with the largest ``change`` first.
@@ -151,20 +152,9 @@ class RunComparison:
         keys = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [] if by is None else [by]
         if taken := [name for name in keys if name in _RESULTS]:
             raise DataError(f"by cannot be {taken[0]!r}, since the answer has a column of that name. Rename it first.")
-        parts = []
-        for rows, side, other in zip(
-            map(with_labels, self.tables(table, at)), _RESULTS, ("now", "before"), strict=False
-        ):
-            if rows.shape == (0, 0):  # An empty list of dicts cannot say which columns it has.
-                rows = rows.reindex(columns=list(dict.fromkeys([*keys, column])))
-            need_columns(rows, [*keys, column], table)
-            values = rows[column]
-            if kinds := [kind for kind in kinds_in(values) if kind not in ("numbers", "booleans")]:
-                raise DataError(f"column {column!r} of {table!r} holds {kinds[0]}, which has no sum. Choose numbers.")
-            if values.dtype.kind == "b" or not len(values):
-                values = values.astype("Int64")
-            parts.append(rows[keys].assign(**{side: values.array, other: 0}))
-        sums = grouping.group(stack(parts), keys, {side: (side, "sum") for side in _RESULTS[:2]})
+        sides = zip(compared_tables(self, table, at), _RESULTS, ("now", "before"), strict=False)
+        parts = [_summands(rows, table, column, keys, side, other) for rows, side, other in sides]
+        sums = load(group(stack_tables(parts), keys, {side: (side, "sum") for side in _RESULTS[:2]}))
         # Python's numbers neither overflow nor, if unsigned, wrap round.
         before, now = (sums[side].fillna(0).astype(object) for side in _RESULTS[:2])
         sums = sums.assign(before=before, now=now, change=now - before)
@@ -180,7 +170,7 @@ class RunComparison:
             earlier, later = (flow.run(input={"t": [{"x": x}]}) for x in (5, 7))
             before, now = later.compare(earlier).tables("t")
         """
-        before, now = (as_labelled(_whole_table(run, table, at), table) for run in (self.earlier, self.later))
+        before, now = (as_labelled(rows, table) for rows in compared_tables(self, table, at))
         return before, now
 
     def __repr__(self) -> str:
@@ -267,6 +257,29 @@ class RunComparison:
         with suppress(NbflowError):
             return self._digest(entry.get()) if entry.whole else entry.digest
         return None
+
+
+def compared_tables(runs: RunComparison, name: str, at: str | None = None) -> tuple[AnyTable, AnyTable]:
+    """Return a whole table from both runs. One that is too large to load stays on disk."""
+    return _whole_table(runs.earlier, name, at), _whole_table(runs.later, name, at)
+
+
+def _summands(table: AnyTable, name: str, column: Hashable, keys: list[Hashable], side: str, other: str) -> Any:
+    """Return the keys, with the column's values as ``side`` and zeros as ``other``."""
+    rows, used = labelled(table), list(dict.fromkeys([*keys, column]))
+    if rows.shape == (0, 0):  # An empty list of dicts cannot say which columns it has.
+        rows = load(rows).reindex(columns=used)
+    need_columns(empty_like(rows), used, name)
+
+    def of(batch: pd.DataFrame) -> pd.DataFrame:
+        values = batch[column]
+        if kinds := [kind for kind in kinds_in(values) if kind not in ("numbers", "booleans")]:
+            raise DataError(f"column {column!r} of {name!r} holds {kinds[0]}, which has no sum. Choose numbers.")
+        if values.dtype.kind == "b" or not len(values):
+            values = values.astype("Int64")
+        return batch[keys].assign(**{side: values.array, other: 0})
+
+    return map_batches(project(rows, used), of)
 
 
 def _whole_table(run: RunRecord, name: str, at: str | None) -> Any:

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
-from nbflow.core.disk_table import AnyTable, Slicer, batches_of
+from nbflow.core.disk_table import AnyTable, Slicer, batches_of, some_rows
 from nbflow.core.errors import FlowError, NbflowError, plural
-from nbflow.core.table import is_frame, to_pandas
+from nbflow.core.table import is_frame
 from nbflow.core.values import Row, cells
 from nbflow.core.variables import Variables
 from nbflow.expressions.namespace import Namespace
@@ -111,7 +111,7 @@ class Surroundings:
             assert scope.parent is not None
             loop, index, scope = scope.parent[name], scope.index, scope.parent
             if (items := loop.result.decisions.get("items") if loop.result else None) is not None:
-                item = row_at(to_pandas(items), index) if is_frame(items) else items[index]
+                item = row_at(some_rows(items, [index]), 0) if is_frame(items) else items[index]
                 yield loop.outline.settings.get("as_", "item"), item
 
     def _error(self) -> Error | None:

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from nbflow.connections.filesystems.content import LocalContent
+import pandas as pd
+
+from nbflow.connections.filesystems.content import LocalContent, StreamedContent
 from nbflow.connections.storage import Storage
 from nbflow.core.disk_table import DiskTable
 from nbflow.core.errors import DataError, FlowError, StepError, plural
@@ -22,9 +24,9 @@ from nbflow.runtime.context import StepContext, attempt_of
 from nbflow.steps.batches import disk_for
 from nbflow.steps.formats import FormatOption, FormatStep, tell
 from nbflow.steps.paths import known_name, local_path, refuse_url, render_path
-from nbflow.tables.disk.writing import STREAMED_FORMATS, write_file
+from nbflow.tables.disk.writing import STREAMED_FORMATS, streamed_file, write_file
 from nbflow.tables.excel_writing import sheet_name_fault
-from nbflow.tables.formats import WRITTEN_EXTENSIONS, Remarks, WriteOptions, extension
+from nbflow.tables.formats import WRITTEN_EXTENSIONS, Remarks, WriteOptions, compression_suffix, extension
 from nbflow.tables.frames import as_table
 from nbflow.tables.writing import Written, csv_text, file_bytes
 
@@ -96,9 +98,12 @@ class _Sending(_CsvWriting):
     def run(self, ctx: StepContext) -> None:
         path = render_path(ctx.compiled["path"], attempt_of(ctx).namespace())
         with ExitStack() as stack:
-            written = self._content(ctx, path, stack)
-            data: Any = written.data if isinstance(written.data, bytes) else LocalContent(written.data)
-            if connection := ctx.compiled["connection"]:
+            connection = ctx.compiled["connection"]
+            written = self._content(ctx, path, stack if connection else None)
+            data: Any = written.data
+            if not isinstance(data, bytes):
+                data = LocalContent(data) if connection else StreamedContent(data)
+            if connection:
                 ctx.connection(connection).upload(data, path)
             else:
                 file = local_path(path).absolute()
@@ -106,13 +111,19 @@ class _Sending(_CsvWriting):
         ctx.count_sent(written.rows or 0)
         tell(ctx, f"wrote {_amount(written)} to {path!r}", written)
 
-    def _content(self, ctx: StepContext, path: str, stack: ExitStack) -> Written:
+    def _content(self, ctx: StepContext, path: str, stack: ExitStack | None) -> Written:
+        """``stack`` holds a temporary file. Without one, the content may be made as it is written."""
         raise NotImplementedError
 
-    def _file(self, ctx: StepContext, value: Any, name: str, path: str, stack: ExitStack) -> Written:
+    def _file(self, ctx: StepContext, value: Any, name: str, path: str, stack: ExitStack | None) -> Written:
         options = self._options(ctx)
         if isinstance(value, DiskTable) and WriteOptions.of(options).format_of(path) in STREAMED_FORMATS:
+            if stack is None:
+                return streamed_file(value, path, **options)
             return write_file(value, path, stack.enter_context(disk_for(ctx).scratch()) / "content", **options)
+        is_plain = stack is None and isinstance(value, pd.DataFrame) and not compression_suffix(path)
+        if is_plain and WriteOptions.of(options).format_of(path) in ("csv", "tsv"):
+            return streamed_file(as_table(value, name), path, **options)
         if self.charts:
             options["charts"] = [figure for chart in self.charts for figure in _figures(ctx.input[chart], chart)]
         return file_bytes(value, name, path, **options)
@@ -156,7 +167,7 @@ class Write(_Sending):
         if (known or not sheets) and (fault := sheet_name_fault(known)):
             raise FlowError(fault)
 
-    def _content(self, ctx: StepContext, path: str, stack: ExitStack) -> Written:
+    def _content(self, ctx: StepContext, path: str, stack: ExitStack | None) -> Written:
         tables = ctx.compiled["table"]
         if isinstance(tables, Source):
             return self._file(ctx, attempt_of(ctx).read(tables), tables.name or "table", path, stack)
@@ -195,7 +206,7 @@ class Upload(_Sending):
         if options.format or extension(name) in WRITTEN_EXTENSIONS:
             options.format_of(name)
 
-    def _content(self, ctx: StepContext, path: str, stack: ExitStack) -> Written:
+    def _content(self, ctx: StepContext, path: str, stack: ExitStack | None) -> Written:
         source = ctx.compiled["source"]
         value, name = attempt_of(ctx).read(source), source.name or "source"
         if not isinstance(value, str | bytes | bytearray):

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from nbflow.core.disk_table import stack_tables
+from nbflow.core.disk_table import AnyTable, DiskTable, batches_of, some_rows, stack_tables
 from nbflow.core.errors import DataError, FlowError, StepError, plural, suggest
 from nbflow.core.pipeline import Appended, Entry, Pipeline, UnknownName
 from nbflow.core.table import is_frame, to_pandas
@@ -151,7 +151,7 @@ class ForEach(Step):
             )
         ctx.say(f"Ran {ran:,} of {plural(len(items), 'item')}{f', {len(rejected):,} rejected' if rejected else ''}.")
 
-    def _items(self, ctx: Attempt) -> pd.DataFrame | list[Any]:
+    def _items(self, ctx: Attempt) -> AnyTable | list[Any]:
         source = ctx.compiled["items"]
         if source.value is None and source.name not in ctx.input:
             scope = {**ctx.variables, **ctx.scope.local}
@@ -162,7 +162,7 @@ class ForEach(Step):
         else:
             value = ctx.read(source)
         if is_frame(value):
-            return to_pandas(value)
+            return value if isinstance(value, DiskTable) else to_pandas(value)
         if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
             fix = " Use {{ x | items }} for a dict's pairs." if isinstance(value, Mapping) else ""
             raise DataError(f"items must be a list or a table, not {brief(value)}.{fix}")
@@ -171,9 +171,9 @@ class ForEach(Step):
             raise DataError(f"a loop can have {MAX_ITERATIONS:,} items at most. Work on whole tables instead.")
         return found
 
-    def _as_rows(self, items: pd.DataFrame | list[Any], positions: list[int]) -> pd.DataFrame:
+    def _as_rows(self, items: AnyTable | list[Any], positions: list[int]) -> pd.DataFrame:
         if not isinstance(items, list):
-            return items.iloc[positions]
+            return some_rows(items, positions)
         if items and all(isinstance(item, Mapping) for item in items):
             return as_table([items[position] for position in positions or [0]], "items").iloc[: len(positions)]
         return pd.DataFrame({self.as_: pd.Series([items[position] for position in positions])})
@@ -182,13 +182,15 @@ class ForEach(Step):
 class _Iterations:
     """The iterations of one ForEach, which any number of threads take in item order."""
 
-    def __init__(self, step: ForEach, ctx: StepContext, block: BlockContext, items: pd.DataFrame | list[Any]) -> None:
+    def __init__(self, step: ForEach, ctx: StepContext, block: BlockContext, items: AnyTable | list[Any]) -> None:
         self.collector = _Collector(step.collect)
         self.halting: dict[int, Outcome] = {}
         """The outcomes that keep further iterations from starting."""
         self.rejected: dict[int, str] = {}
         self._step, self._ctx, self._block, self._total = step, ctx, block, len(items)
-        self._pending = iter(items if isinstance(items, list) else rows(items))
+        self._pending = iter(
+            items if isinstance(items, list) else (row for _, batch in batches_of(items) for row in rows(batch))
+        )
         self._lock = threading.Lock()
 
     def work(self) -> None:

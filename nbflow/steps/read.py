@@ -119,7 +119,8 @@ class Read(_ParsingStep):
 
         options = ReadOptions.of(self._options(ctx))
         if self.on_disk:
-            result = read_to_disk(path, files, fetch_to, options, disk_for(ctx))
+            are_at_hand = not self.connection and all(os.path.isfile(local_path(file)) for file in files)
+            result = read_to_disk(path, files, fetch_to, options, disk_for(ctx), ahead=are_at_hand)
         else:
             if not self.connection:
                 refuse_too_large(path, list(map(local_path, files)), options)

@@ -251,6 +251,8 @@ def type_columns(
     wanted = [name for name in options.columns or columns if name in columns]
     others = [name for name in columns if name not in options.columns] if options.columns else []
     length = max((len(c) for c in columns.values() if isinstance(c, TextColumn)), default=0)
+    if weigh and pa.cpu_count() <= 2:  # This is a batch, and the other core is parsing the next.
+        length = 0
 
     def infer(name: Any, default_mark: str | None = None) -> _Typed:
         column = columns[name]

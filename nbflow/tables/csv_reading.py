@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import io
 import re
 from array import array
@@ -21,6 +22,7 @@ from nbflow.core.errors import DataError, plural
 from nbflow.core.text import brief
 from nbflow.tables.arrow_compute import TEXT, all_match, streamed
 from nbflow.tables.column_types import Convention, RawTable, TextColumn, from_blocks
+from nbflow.tables.csv_integers import IntegerParser
 from nbflow.tables.formats import ReadOptions, Remarks
 from nbflow.tables.grid import (
     HEAD_ROWS,
@@ -163,7 +165,7 @@ def row_in(blocks: Sequence[CsvBlock], at: int) -> list[str]:
 def _find_separator(text: bytes, default: str, options: ReadOptions, remarks: Remarks) -> str:
     """Return the separator that splits the most rows as it splits the header. One inside quotes does not count."""
     sample = text[:_SNIFFED_BYTES]
-    if options.quotes:
+    if options.quotes and b'"' in sample:
         sample = _QUOTED_FIELD.sub(lambda field: field[0].translate(None, f'{SEPARATORS}\r\n"'.encode()), sample)
     present = [separator for separator in SEPARATORS if separator.encode() in sample]
     if present == [default]:
@@ -232,11 +234,12 @@ def parse_blocks(
     max_bytes: int = _MAX_BLOCK,
 ) -> Iterator[CsvBlock]:
     """Yield the rows from ``start`` on, in the text that begins at ``origin``."""
-    width = len(layout.schema)
+    width, places = len(layout.schema), {place for place, type in layout.packed.items() if type == INTEGER}
+    integers = IntegerParser(layout.schema, places, dialect.separator, functools.partial(_split, dialect, False))
 
     def split(text: bytes) -> tuple[CsvBlock | None, int]:
         try:
-            return _block(text, layout, dialect) if dialect.is_tidy(text) else None, len(text)
+            return _block(text, layout, dialect, integers) if dialect.is_tidy(text) else None, len(text)
         except pa.ArrowInvalid:  # A row is of another length.
             return None, len(text)
 
@@ -258,22 +261,27 @@ def parse_blocks(
             text += more
         start, ragged.line = start - len(text) if text else 0, ragged.line + _count_lines(text)
     for text in dialect.pieces(file, size):
-        yield _block(dialect.repair(text, width, ragged), layout, dialect)
+        yield _block(dialect.repair(text, width, ragged), layout, dialect, integers)
     ragged.warn(width, dialect.separator, remarks)
 
 
-def _block(text: bytes, layout: _CsvLayout, dialect: _Dialect) -> CsvBlock:
+def _block(text: bytes, layout: _CsvLayout, dialect: _Dialect, integers: IntegerParser) -> CsvBlock:
     quoted = dialect.quotes and b'"' in text
-    cells = _split(text, layout.schema, dialect, quoted)
-    if (empty := _empty_rows(cells, quoted)).any():
-        cells = cells.filter(~empty)
-    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in cells.columns]
-    for place, type in layout.packed.items() if len(cells) else ():
-        columns[place] = pack_values(columns[place], type) or columns[place]
+    if not quoted and (columns := integers.parse(text)):
+        empty = np.zeros(len(columns[0]), bool)
+    else:
+        cells = _split(dialect, quoted, text, layout.schema)
+        if (empty := _empty_rows(cells, quoted)).any():
+            cells = cells.filter(~empty)
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in cells.columns]
+    for place, type in layout.packed.items() if len(columns[0]) else ():
+        if not isinstance(columns[place], PlainValues):
+            columns[place] = pack_values(columns[place], type) or columns[place]
     return CsvBlock(columns, empty, quoted)
 
 
-def _split(text: bytes, schema: pa.Schema, dialect: _Dialect, quoted: bool) -> pa.Table:
+def _split(dialect: _Dialect, quoted: bool, text: bytes, schema: pa.Schema, gap: str | None = None) -> pa.Table:
+    """An empty field that has no quotes is missing. With ``gap``, that text is instead, and only among numbers."""
     from pyarrow import csv
 
     # As one block of Arrow's: it drops the LF of a quoted CRLF that falls between two.
@@ -282,14 +290,14 @@ def _split(text: bytes, schema: pa.Schema, dialect: _Dialect, quoted: bool) -> p
         csv.ReadOptions(column_names=schema.names, block_size=_MAX_BLOCK, use_threads=False),
         csv.ParseOptions(
             delimiter=dialect.separator,
-            quote_char=dialect.quotes and '"',
+            quote_char=quoted and '"',
             newlines_in_values=quoted,
             ignore_empty_lines=False,
         ),
         csv.ConvertOptions(
             column_types=schema,
-            null_values=[""],
-            strings_can_be_null=True,
+            null_values=[gap or ""],
+            strings_can_be_null=gap is None,
             quoted_strings_can_be_null=False,
             check_utf8=False,
         ),

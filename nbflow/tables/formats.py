@@ -242,3 +242,6 @@ class WriteOptions(FormatOptions):
             raise FlowError("{sheet: table} already names the sheets. Remove sheet.")
         self.check_fit(format)
         return format
+
+    def separator_of(self, format: str) -> str:
+        return self.separator or ("\t" if format == "tsv" else ",")

@@ -41,7 +41,7 @@ _MISSING_CELL = struct.pack("<qq", _MISSING, 0)
 _SHORT_TEXT = 12
 _EPOCH = dt.datetime(1970, 1, 1)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_CELLS_AT_ONCE = 2**23  # Bounds the memory, whatever the size of the table.
+_CELLS_AT_ONCE = 2**21  # Bounds the memory, whatever the size of the table.
 _CELLS_IN_CACHE = 2**15
 _MIN_ROWS = 512
 

@@ -84,6 +84,7 @@ def read_files(
             compare_files(names, conventions, lambda file: [parts[file]], options, remarks)
             for file, part in parts.items():
                 add_partitions(file, part)
+        pa.default_memory_pool().release_unused()
         table = type_tables(list(parts.items()), is_one_file, options, remarks)
     return ReadResult(table, len(parts), notes=remarks.notes, warnings=remarks.warnings)
 
@@ -139,7 +140,6 @@ def type_tables(
         row = f"row {tables[index].rows[position - starts[index]]}"
         return row if is_one_file else f"{row} of {files[index]!r}"
 
-    pa.default_memory_pool().release_unused()
     raw = tables[0].columns
     if len(tables) > 1:
         raw = {name: stack_raw_columns([t.columns.pop(name, len(t.rows)) for t in tables]) for name in names}

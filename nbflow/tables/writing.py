@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pandas as pd
 
@@ -29,8 +29,8 @@ from nbflow.tables.parquet_files import parquet_bytes
 class Written(Remarks):
     """A file's content, with what the writer has to say about it."""
 
-    data: bytes | Path
-    """The content, or the temporary file that holds it."""
+    data: bytes | Path | Callable[[BinaryIO], None]
+    """The content, the temporary file that holds it, or a call that writes it and then sets the remarks."""
     rows: int | None = None
     """The number of rows, if it holds tables."""
 
@@ -116,7 +116,7 @@ def _content(table: pd.DataFrame, format: str, options: WriteOptions, remarks: R
     table = flat_for(table, format, options, remarks)
     if format in ("json", "jsonl"):
         return json_text(table, format == "jsonl", remarks).encode(options.encoding)
-    data = csv_bytes(table, options.separator or ("\t" if format == "tsv" else ","), options, remarks)
+    data = csv_bytes(table, options.separator_of(format), options, remarks)
     return data if options.encoding == "utf-8" else data.decode().encode(options.encoding)
 
 

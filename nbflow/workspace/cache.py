@@ -22,7 +22,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_128_hexdigest
 
 from nbflow.core import secrets
@@ -35,6 +34,7 @@ from nbflow.workspace.arrow_encoding import MAX_ROWS_TOGETHER, ColumnReader, Col
 from nbflow.workspace.blob_store import BlobRef
 from nbflow.workspace.budget import budget, parse_budget
 from nbflow.workspace.cache_files import PARTIAL, BlobFiles, PinnedFile, all_intact, file_names
+from nbflow.workspace.column_encoding import narrowed
 from nbflow.workspace.home import Home
 from nbflow.workspace.json_encoding import NotStorable
 from nbflow.workspace.kept_tables import verify
@@ -91,7 +91,7 @@ def clear(home: Home) -> int:
 class CacheStore:
     """One run's access to a workspace's cache. Files are written on a thread of their own, while the run goes on."""
 
-    def __init__(self, home: Home, memo: Memo) -> None:
+    def __init__(self, home: Home, memo: Memo | None = None) -> None:
         self._folder = home.path / "cache" / f"v{VERSION}"
         # One folder, so that one limit holds for all environments.
         self._prefix = f"{home.env}." if home.env else ""
@@ -103,7 +103,7 @@ class CacheStore:
         self._writer = ThreadPoolExecutor(1, "nbflow cache")
         self._writes: list[Future[None]] = []
         self._spellings = secrets.spellings()
-        self._memo = memo
+        self.memo = {} if memo is None else memo
         self._used: set[str | PinnedFile] = set()
         self._written_columns: dict[Any, list[Any]] = {}
 
@@ -272,7 +272,7 @@ class _SharingWriter(ColumnWriter):
         self._store, self._table = store, table
 
     def table_column(self, array: Any) -> list[Any]:
-        if not (digest := array_digest(array, self._store._memo, self._table)):
+        if not (digest := array_digest(array, self._store.memo, self._table)):
             return self.column(array)
         key, known = (repr(array.dtype), digest), self._store._written_columns
         if key not in known:
@@ -281,11 +281,7 @@ class _SharingWriter(ColumnWriter):
 
     def _add(self, array: pa.Array | pa.ChunkedArray) -> BlobRef | int:
         """Store NumPy's whole numbers in as few bytes as they need: writing costs more than looking."""
-        if isinstance(array, pa.Array) and array.type == pa.int64():
-            size = max(abs(bound or 0) for bound in pc.min_max(array).as_py().values())
-            fits = (kind for kind in (pa.int8(), pa.int16(), pa.int32()) if size < 2 ** (kind.bit_width - 1))
-            array = array.cast(next(fits, array.type), safe=False)
-        return super()._add(array)
+        return super()._add(narrowed(array) if isinstance(array, pa.Array) and array.type == pa.int64() else array)
 
 
 class _SharingReader(ColumnReader):

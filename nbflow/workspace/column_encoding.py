@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nbflow.core.errors import DataError
 from nbflow.tables.arrow_compute import TEXT
 from nbflow.workspace.json_encoding import NotStorable, decode, encode
 
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+_NARROW = [(np.iinfo(name), pa.type_for_alias(name)) for name in ("int8", "int16", "int32")]
 
 
 def encode_column(column: pd.Series[Any]) -> pa.Array:
@@ -72,6 +74,18 @@ def decode_column(values: pa.Array | pa.ChunkedArray, dtype: Any) -> pd.Series[A
             array = pd.array(array.tolist(), dtype=dtype)
     column: pd.Series[Any] = pd.Series(array, dtype=dtype, copy=False)
     return column
+
+
+def narrowed(values: pa.Array) -> pa.Array:
+    """Return whole numbers in the smallest type that holds them, and text with short offsets."""
+    if values.type == pa.large_string() and values.nbytes < 2**31:
+        return values.cast(pa.string())
+    if values.type == pa.int64() and values.null_count < len(values):
+        low, high = (end.as_py() for end in pc.min_max(values).values())
+        for bounds, narrow in _NARROW:
+            if bounds.min <= low and high <= bounds.max:
+                return values.cast(narrow, safe=False)
+    return values
 
 
 def _is_ticks(dtype: Any) -> bool:

@@ -23,20 +23,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from xxhash import xxh3_128_intdigest
 
 from nbflow.core.disk_table import Chunk, DiskTable, chunks_of, column_size, moved_to
 from nbflow.core.errors import DataError, WorkspaceError
 from nbflow.core.fingerprints.watching import unwatched
-from nbflow.core.memory_limit import show_bytes
+from nbflow.core.memory_limit import reuse_freed_memory, show_bytes
 from nbflow.runtime.capture import running
 from nbflow.tables.querying import interrupting
 from nbflow.workspace.budget import budget, parse_budget
-from nbflow.workspace.column_encoding import decode_column, encode_column
+from nbflow.workspace.column_encoding import decode_column, encode_column, narrowed
 from nbflow.workspace.home import Home
 from nbflow.workspace.run_folder import RunFolder
 
@@ -46,10 +44,9 @@ MIN_DUCKDB_BYTES = 150 * 10**6
 SUFFIX = ".chunks"
 
 # A step holds a batch as it came and as it leaves, and the columns of its templates in between.
-_BATCHES_IN_BUDGET = 12
+_BATCHES_IN_BUDGET = 8
 _BYTES_PER_THREAD = 100 * 10**6
 _LOCKING_SECONDS = 10
-_NARROW = [(np.iinfo(name), pa.type_for_alias(name)) for name in ("int8", "int16", "int32")]
 
 _lock = threading.RLock()
 _folders: dict[tuple[int, Path], RunFolder] = {}
@@ -121,6 +118,7 @@ class TableFiles:
 
     @classmethod
     def of(cls, home: Home) -> TableFiles:
+        reuse_freed_memory()
         return cls(home.path / "tables", budget(home.memory))
 
     @property
@@ -138,7 +136,7 @@ class TableFiles:
         chunks: list[Chunk] = []
         file, fresh, offset = ChunkFile(Path()), [], 0
         for column in columns:
-            data = _stream(_narrowed(encode_column(column)))
+            data = _stream(column)
             checksum, size = xxh3_128_intdigest(data), column_size(column)
             if isinstance(same := known.get(checksum), FileChunk):
                 chunks.append(replace(same, dtype=column.dtype, size=size))
@@ -306,20 +304,8 @@ def _write_file(path: Path, pieces: Sequence[pa.Buffer | bytes]) -> None:
         raise
 
 
-def _narrowed(values: pa.Array) -> pa.Array:
-    """Return whole numbers in the smallest type that holds them, and text with short offsets."""
-    if values.type == pa.large_string() and values.nbytes < 2**31:
-        return values.cast(pa.string())
-    if values.type == pa.int64() and values.null_count < len(values):
-        low, high = (end.as_py() for end in pc.min_max(values).values())
-        for bounds, narrow in _NARROW:
-            if bounds.min <= low and high <= bounds.max:
-                return values.cast(narrow, safe=False)
-    return values
-
-
-def _stream(values: pa.Array) -> pa.Buffer:
-    batch, sink = pa.record_batch([values], [""]), pa.BufferOutputStream()
+def _stream(column: pd.Series[Any]) -> pa.Buffer:
+    batch, sink = pa.record_batch([narrowed(encode_column(column))], [""]), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
     return sink.getvalue()

@@ -1,6 +1,7 @@
 """Tables on disk to and from databases, servers, functions and Dask's workers."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 
 import nbflow as nf
 from nbflow.connections.sql import backend
+from nbflow.workspace.table_files import TableFiles
 from tests.support.clusters import dask_farm
 from tests.support.disk import assert_same, on_disk, use_batches_of
 from tests.support.web import Answer, web_fixture  # noqa: F401
@@ -90,5 +92,40 @@ def test_workers_read_and_write_their_own_batches(tmp_path, monkeypatch):
         limit[0] = 400
         assert "too far" in flow.run(input={"t": table}, cluster=farm.client, check=False).error.message
         workers = {process.pid for process in farm.processes[1:]}
+        limit[0] = 999
+        monkeypatch.setattr(TableFiles, "for_workers", lambda disk: replace(disk, folder=tmp_path / "not mounted"))
+        apart = flow.run(input={"t": table}, cluster=farm.client)
+    [warning] = apart.warnings
+    assert "its rows pass through this process" in warning
+    assert apart.output["t"].to_pandas().drop(columns="worker").equals(ORDERS)
     found = done.output["t"].to_pandas()
     assert set(found.pop("worker")) == workers and found.equals(ORDERS) and not done.warnings
+
+
+def test_a_loop_takes_the_rows_batch_by_batch_and_resumes(monkeypatch):
+    seen, broken = [], [550]
+
+    def visit(item):
+        if item.id in broken or item.id == 7:
+            raise ValueError("no")
+        seen.append((item.id, item.late))
+
+    table = on_disk(ORDERS)
+    monkeypatch.setattr(nf.DiskTable, "to_pandas", lambda _: pytest.fail("the table was loaded"))
+    done = nf.Flow("f", nf.ForEach("t", visit, errors_into="bad")).run(input={"t": table})
+    assert seen == [(n, None if n < 500 else 2**53 + 1) for n in range(600) if n not in (7, 550)]
+    assert done.output["bad"]["id"].tolist() == [7, 550]
+
+    sent = Path("sent.txt")
+
+    def send(item):
+        if item.id == 300 and not Path("mended").exists():
+            raise ValueError("no")
+        with sent.open("a") as file:
+            print(item.id, file=file)
+
+    flow = nf.Flow("g", nf.ForEach("t", nf.Python(send, writes=True)))
+    failed = flow.run(input={"t": table}, check=False)
+    Path("mended").touch()
+    flow.run(resume=failed.id)
+    assert sent.read_text().split() == list(map(str, range(600)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -14,6 +15,13 @@ class LocalContent:
 
     def __len__(self) -> int:
         return self.path.stat().st_size
+
+
+@dataclass(frozen=True)
+class StreamedContent:
+    """Made as it is written, so it is never held whole. Only a folder on this machine takes it."""
+
+    write: Callable[[BinaryIO], None]
 
 
 Content: TypeAlias = bytes | LocalContent

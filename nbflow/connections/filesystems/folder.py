@@ -10,7 +10,7 @@ from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
 
-from nbflow.connections.filesystems.content import Content, opened
+from nbflow.connections.filesystems.content import Content, StreamedContent, opened
 from nbflow.connections.filesystems.paths import temporary_name
 
 
@@ -25,14 +25,18 @@ class Folder(LocalFileSystem):  # type: ignore[misc]
                 found.append(self.info(f"{path}/{name}"))
         return found
 
-    def pipe_file(self, path: str, value: Content, like: str | None = None, **_: Any) -> None:
+    def pipe_file(self, path: str, value: Content | StreamedContent, like: str | None = None, **_: Any) -> None:
         """Write a file, with the permissions of the file ``like`` if there is one."""
-        with opened(value) as source, open(path, "wb") as file:
+        with open(path, "wb") as file:
             if like and os.path.exists(like):
                 # Some network shares have no permissions to set.
                 with contextlib.suppress(PermissionError):
                     shutil.copymode(like, path)
-            shutil.copyfileobj(source, file, 2**20)
+            if isinstance(value, StreamedContent):
+                value.write(file)
+            else:
+                with opened(value) as source:
+                    shutil.copyfileobj(source, file, 2**20)
             file.flush()
             os.fsync(file.fileno())
 

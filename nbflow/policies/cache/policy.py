@@ -13,7 +13,6 @@ from xxhash import xxh3_128_hexdigest
 
 from nbflow.core.errors import NbflowError
 from nbflow.core.fingerprints import packages
-from nbflow.core.fingerprints.arrays import Memo
 from nbflow.core.fingerprints.facts import Fact, for_resume, outdated
 from nbflow.core.fingerprints.fingerprint import Fingerprint, changes, phrase
 from nbflow.core.fingerprints.watching import Watch, watching
@@ -49,8 +48,8 @@ class _Lookup:
 class Cache(Policy):
     """``forced`` is a step that runs whatever the cache holds, with those inside it: a resume's ``from_step``."""
 
-    def __init__(self, store: ResultStore, memo: Memo, forced: Node | None = None) -> None:
-        self._store, self._forced, self._keys = store, forced, Keys(memo)
+    def __init__(self, store: ResultStore, forced: Node | None = None) -> None:
+        self._store, self._forced, self._keys = store, forced, Keys(store.memo)
         self._packages = packages.installed()
         self._packages_key = _digest(self._packages)
         self._latest: dict[Node, Fingerprint] = {}

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from nbflow.core.fingerprints.arrays import Memo
+
 Header = dict[str, Any]
 """JSON that says when an entry is valid."""
 
@@ -37,6 +39,8 @@ class CacheEntry(NamedTuple):
 
 class ResultStore(Protocol):
     """One run's access to the cache. Any thread may use it."""
+
+    memo: Memo
 
     def get(self, key: str) -> CacheEntry | None:
         """Return the entry under a key, if there is one. Raise CacheMiss if it is damaged."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import pandas as pd
 
 from nbflow.core.disk_table import Disk, DiskTable, concatenate, project_at, write_table
 from nbflow.core.errors import DataError
+from nbflow.core.prefetching import prefetched
 from nbflow.tables.column_types import Convention, RawTable, Strays, WeighStrays
 from nbflow.tables.disk.evidence import Verdict, reading_of, type_batches
 from nbflow.tables.disk.raw_tables import raw_size, raw_slice
@@ -67,7 +69,7 @@ class _Files:
         self._conventions: dict[str, Convention] = {}
         self._found: dict[str, tuple[Path, Any]] = {}
 
-    def batches(self) -> Iterator[_RawBatch]:
+    def batches(self) -> Generator[_RawBatch]:
         batch, size = _RawBatch([]), 0
         for file, table in self._pieces():
             batch.pieces.append((file, table))
@@ -120,17 +122,29 @@ def _version(path: Path) -> Any:
     return (found.st_ino, found.st_size, found.st_mtime_ns) if path.is_file() and (found := path.stat()) else None
 
 
-def read_to_disk(path: str, files: Sequence[str], fetch: Fetch, options: ReadOptions, disk: Disk) -> ReadResult:
-    """Read the ``files`` that ``path`` stands for as one table on disk, whose types are decided over all their rows."""
-    with disk.scratch() as scratch, blaming(path):
-        return _read(_Files(path, files, fetch, options, disk, scratch), options, disk)
+def read_to_disk(
+    path: str, files: Sequence[str], fetch: Fetch, options: ReadOptions, disk: Disk, *, ahead: bool = False
+) -> ReadResult:
+    """Read the ``files`` that ``path`` stands for as one table on disk, whose types are decided over all their rows.
+
+    With ``ahead``, a thread parses a batch while the last is typed and stored. No file may then keep it waiting.
+    """
+    with disk.scratch() as scratch, blaming(path), ExitStack() as reading:
+        source = _Files(path, files, fetch, options, disk, scratch)
+
+        def batches() -> Iterator[_RawBatch]:
+            reading.close()
+            found = reading.enter_context(closing(source.batches()))
+            return reading.enter_context(closing(prefetched(found))) if ahead else found
+
+        return _read(source, batches, options, disk)
 
 
-def _read(source: _Files, options: ReadOptions, disk: Disk) -> ReadResult:
-    def typed(batches: Sequence[_RawBatch], remarks: Remarks, weigh: WeighStrays | None = None) -> pd.DataFrame:
+def _read(source: _Files, batches: Callable[[], Iterator[_RawBatch]], options: ReadOptions, disk: Disk) -> ReadResult:
+    def typed(some: Sequence[_RawBatch], remarks: Remarks, weigh: WeighStrays | None = None) -> pd.DataFrame:
         pieces = [
             (file, dataclasses.replace(table, columns=dict(table.columns)))
-            for batch in batches
+            for batch in some
             for file, table in batch.pieces
         ]
         return type_tables(pieces, source.is_one_file, options, remarks, weigh)
@@ -141,22 +155,22 @@ def _read(source: _Files, options: ReadOptions, disk: Disk) -> ReadResult:
         def weigh(name: Any, kind: str, strays_from: Callable[[int], Strays]) -> None:
             tally[name, kind] = strays_from(count)
 
-        batches = [*witnesses, *([] if batch is None else [batch])]
+        some = [*witnesses, *([] if batch is None else [batch])]
         try:
-            frame = typed(batches, said, weigh)
+            frame = typed(some, said, weigh)
         except DataError as error:  # A later row may still settle what is ambiguous, or a later file have the column.
             return Verdict(str(error), lambda: (None, {}))
-        conventions = {table.convention for each in batches for _, table in each.pieces}
+        conventions = {table.convention for each in some for _, table in each.pieces}
         reading = reading_of(frame.iloc[:count]), frame.index.names, said, set(tally), conventions
         return Verdict(reading, lambda: (write_table(disk, [frame.iloc[count:]]), tally))
 
-    started = source.batches()
+    started = batches()
     first = list(itertools.islice(started, 2))
     found = Remarks()
     if len(first) == 1:
         table = write_table(disk, [typed(first, found)])
     else:
-        readings = itertools.chain([_drained(first, started)], iter(source.batches, None))
+        readings = itertools.chain([_drained(first, started)], iter(batches, None))
         witnesses, made = type_batches(lambda: next(readings), judge)
         totals = _add_up([tally for _, tally in made])
         typed(witnesses, found, lambda name, kind, _: totals[name, kind])  # For its remarks, or its error.

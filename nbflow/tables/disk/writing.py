@@ -1,4 +1,4 @@
-"""Write a table on disk as a file, a batch at a time. The file holds what ``table_bytes`` would give."""
+"""Write a table as a file, a batch at a time. The file holds what ``table_bytes`` would give."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nbflow.core.disk_table import DiskTable, batches_of, empty_like, project_at
+from nbflow.core.disk_table import AnyTable, DiskTable, batches_of, empty_like, project_at
 from nbflow.tables.compression import GZIP_LEVEL
-from nbflow.tables.csv_writing import csv_batches, telling_moment
+from nbflow.tables.csv_writing import csv_batches, csv_chunks, telling_moment
 from nbflow.tables.flattening import meaningful_levels
 from nbflow.tables.formats import Remarks, WriteOptions, compression_suffix
 from nbflow.tables.json_files import json_text
@@ -27,22 +28,39 @@ from nbflow.tables.writing import Written, blaming_file, flat_for, flat_for_parq
 STREAMED_FORMATS = ("csv", "tsv", "json", "jsonl", "parquet")
 
 
+def streamed_file(table: AnyTable, name: str, **given: Any) -> Written:
+    """Return the file ``name`` as a call that writes it. The options are Write's. A DataFrame goes only as CSV."""
+
+    def write(file: IO[bytes]) -> None:
+        _write(table, name, file, WriteOptions.of(given), remarks := Remarks())
+        written.notes, written.warnings = list(dict.fromkeys(remarks.notes)), remarks.warnings
+
+    return (written := Written(write, len(table)))
+
+
 def write_file(table: DiskTable, name: str, target: Path, **given: Any) -> Written:
-    """Write the content of the file ``name`` to ``target``. The options are Write's."""
-    options, remarks = WriteOptions.of(given), Remarks()
+    """Write the content of the file ``name`` to ``target``."""
+    written = streamed_file(table, name, **given)
+    with target.open("wb") as file:
+        cast(Any, written.data)(file)
+    return replace(written, data=target)
+
+
+def _write(table: AnyTable, name: str, file: IO[bytes], options: WriteOptions, remarks: Remarks) -> None:
     format = options.format_of(name)
     with blaming_file(name, options), ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(target.open("wb"))
         if (suffix := compression_suffix(name)) == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", GZIP_LEVEL, file, mtime=0))  # type: ignore[arg-type]
         elif suffix:
             archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
             file = stack.enter_context(archive.open(PurePosixPath(name).stem, "w", force_zip64=True))
-        if format == "parquet":
+        if isinstance(table, pd.DataFrame):
+            flat, separator = flat_for(table, format, options, remarks), options.separator_of(format)
+            file.writelines(_encoded(csv_chunks(flat, separator, options, remarks), options.encoding))
+        elif format == "parquet":
             _write_parquet(table, file, options, remarks)
         else:
             file.writelines(_encoded(_text(table, format, options, remarks), options.encoding))
-    return Written(target, len(table), notes=list(dict.fromkeys(remarks.notes)), warnings=remarks.warnings)
 
 
 def _levels(table: DiskTable) -> list[int]:
@@ -67,8 +85,9 @@ def _text(table: DiskTable, format: str, options: WriteOptions, remarks: Remarks
             yield f"{',' if number else '['}{records}".encode()
         yield b"\n]\n"
     else:
-        separator = options.separator or ("\t" if format == "tsv" else ",")
-        yield from csv_batches(batches(), separator, options, remarks, _finest_moments(table, batches))
+        yield from csv_batches(
+            batches(), options.separator_of(format), options, remarks, _finest_moments(table, batches)
+        )
 
 
 def _finest_moments(table: DiskTable, flat: Any) -> dict[int, pd.Timestamp]:

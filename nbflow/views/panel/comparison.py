@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import Any
 
-import pandas as pd
-
+from nbflow.core.disk_table import AnyTable, batches_of, empty_like, project
 from nbflow.core.errors import NbflowError
-from nbflow.records.comparison import RunComparison, StepDifference
-from nbflow.tables.diffing import diff
+from nbflow.records.comparison import RunComparison, StepDifference, compared_tables
+from nbflow.tables.disk.comparing import diff, labelled
 from nbflow.tables.equality import kinds_in
 from nbflow.tables.inference import unique_columns
-from nbflow.tables.labels import with_labels
 from nbflow.views.html.markup import action, button, note, select, snippet, text
 from nbflow.views.html.previews import spelt
 from nbflow.views.html.profiles import sample
@@ -94,7 +93,7 @@ class ComparisonPanel:
             if not self._tables:
                 raise NbflowError("The two runs ended with no table of the same name.")
             name = self._tables[number]
-            before, after = self._found.tables(name)
+            before, after = compared_tables(self._found, name)
         except NbflowError as error:
             self._rows.refuse(self._table_choice(), error)
             self._question.draw(self._table_choice())
@@ -110,19 +109,19 @@ class ComparisonPanel:
             )
             self._rows.show(self._table_choice(), sides)
         else:
-            self._suggest(with_labels(before), with_labels(after))
+            self._suggest(labelled(before), labelled(after))
 
-    def _suggest(self, before: pd.DataFrame, after: pd.DataFrame) -> None:
+    def _suggest(self, before: AnyTable, after: AnyTable) -> None:
         """Start with the last column whose sum has changed, by the first column that holds no numbers."""
-        old, new = unique_columns(before), unique_columns(after)
+        old, new = unique_columns(empty_like(before)), unique_columns(empty_like(after))
         columns = [name for name in new if name in old][:MAX_OPTIONS]
         if columns != self._columns:
             self._columns = columns
-            self._numeric = [at for at, name in enumerate(columns) if kinds_in(sample(after)[name]) == ["numbers"]]
-            moved = [
-                at for at in self._numeric if old[columns[at]].dtype.kind in "iuf" and _moved(old, new, columns[at])
-            ]
-            self._summed = (moved or self._numeric or [0])[-1]
+            some = sample(after)
+            self._numeric = [at for at, name in enumerate(columns) if kinds_in(some[name]) == ["numbers"]]
+            plain = (at for at in reversed(self._numeric) if old[columns[at]].dtype.kind in "iuf")
+            moved = (at for at in plain if _total(before, columns[at]) != _total(after, columns[at]))
+            self._summed = next(moved, (self._numeric or [0])[-1])
             others = [at for at in range(len(columns)) if at != self._summed]
             self._by = min(others, key=lambda at: at in self._numeric, default=_WHOLE_TABLE)
         self._answer_question()
@@ -158,8 +157,8 @@ class ComparisonPanel:
         return select(action("table"), options, self._table, "Table") * bool(options)
 
 
-def _moved(old: dict[Hashable, pd.Series], new: dict[Hashable, pd.Series], name: Hashable) -> bool:
-    return bool(old[name].sum() != new[name].sum())
+def _total(table: AnyTable, name: Hashable) -> Any:
+    return sum(batch.iloc[:, 0].sum() for _, batch in batches_of(project(table, [name])))
 
 
 def _steps_html(found: RunComparison) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nbflow.core.table import is_frame, to_pandas
+from nbflow.core.disk_table import some_rows
+from nbflow.core.table import is_frame
 from nbflow.core.values import rows
 from nbflow.records.run import Records, StepRecord
 from nbflow.views.html.markup import action, button, select, shorten, text
@@ -52,7 +53,7 @@ def _items(loop: StepRecord, indexes: list[int]) -> dict[int, str]:
     """Return all the columns of these iterations' items as text, if the items are rows and were kept."""
     items = loop.result.decisions.get("items") if loop.result else None
     if is_frame(items):
-        chosen = rows(to_pandas(items).iloc[indexes])
+        chosen = rows(some_rows(items, indexes))
     elif items and all(isinstance(items[index], Mapping) for index in indexes):
         chosen = (items[index] for index in indexes)
     else:

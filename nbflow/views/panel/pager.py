@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets as widgets
 import pandas as pd
@@ -171,10 +171,10 @@ class Pager:
         if (disk := disk_of(rows)) and suffix[1:] in STREAMED_FORMATS:
             with disk.scratch() as folder:
                 written = write_file(rows, f"export{suffix}", folder / "export")
-                path = save(self._stem, suffix, written.data)
+                path = save(self._stem, suffix, folder / "export")
         else:
             written = table_bytes(to_pandas(rows), f"export{suffix}")
-            path = save(self._stem, suffix, written.data)
+            path = save(self._stem, suffix, cast(bytes, written.data))
         remarks = [remark[0].upper() + remark[1:].rstrip(".") + "." for remark in (*written.notes, *written.warnings)]
         if sheet.total > len(sheet.frame):
             remarks.append(f"The history kept only {len(sheet.frame):,} of the table's {sheet.total:,} rows.")

@@ -9,8 +9,9 @@ import pytest
 
 import nbflow as nf
 from nbflow.views.html import profiles, sheets
+from nbflow.views.panel.comparison import ComparisonPanel
 from tests.support.disk import assert_same, on_disk, use_batches_of
-from tests.support.surfaces import Panel, members
+from tests.support.surfaces import Panel, Screen, members
 
 ROWS = 240
 MEMBERS = members(ROWS).assign(region=lambda t: t.region.mask(t.age % 11 == 0, "EU"))
@@ -124,3 +125,19 @@ def test_a_run_on_disk_does_not_differ_from_the_same_in_memory(runs):
     assert runs[1].compare(runs[0]).first_difference is None
     other = nf.Flow("f", STEPS).run(input={"t": on_disk(pd.concat([MEMBERS[:-1], MEMBERS[-1:].assign(id="x")]))})
     assert other.compare(runs[1]).first_difference == "Filter"
+
+
+def test_two_runs_are_explained_and_shown_side_by_side(runs):
+    after = MEMBERS.assign(score=MEMBERS.score.mask(MEMBERS.age == 111, 99))[3:]
+    later = [nf.Flow("f", STEPS[:2]).run(input={"t": table}) for table in (after, on_disk(after))]
+    earlier = [nf.Flow("f", STEPS[:2]).run(input=run.input) for run in runs]
+    found = [now.compare(before) for now, before in zip(later, earlier, strict=True)]
+    for by in ("region", ["region", "id"], []):
+        memory, disk = (each.explain("t", "score", by) for each in found)
+        pd.testing.assert_frame_equal(disk, memory)
+    with pytest.raises(nf.DataError, match="holds text"):
+        found[1].explain("t", "id", "region")
+    panels = [Screen(ComparisonPanel(each, "found", print, print).widget) for each in found]
+    act(panels, lambda panel: panel.click("Explain"))
+    act(panels, lambda panel: panel.choose("by region"))
+    act(panels, lambda panel: panel.click("Rows"))
