@@ -48,6 +48,7 @@ def _late_flights(pattern):
 
 def _in_duckdb(pattern):
     with duckdb.connect(config={"memory_limit": BUDGET}) as db:
+        db.execute("SET enable_progress_bar = false")
         return db.execute(f"""
             COPY (
                 SELECT {", ".join(KEPT)}, origin || '-' || dest AS route, dep_delay - arr_delay AS gain

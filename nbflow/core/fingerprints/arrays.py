@@ -51,9 +51,9 @@ def _address(array: Any) -> Hashable | None:
     if isinstance(array, np.ndarray):
         return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
     if isinstance(array, _MASKED):
-        # pandas has no public way to these buffers. Without it, a shared column is only read again.
+        # By their bytes, since ``.values`` can write to them. That still saves a copy. pandas has no public way there.
         parts = getattr(array, "_data", None), getattr(array, "_mask", None)
-        return tuple(map(_address, parts)) if all(isinstance(part, np.ndarray) for part in parts) else None
+        return tuple(map(_numpy_digest, parts)) if all(isinstance(part, np.ndarray) for part in parts) else None
     if array.type not in _TEXT_OFFSETS and not pa.types.is_primitive(array.type):
         return None
     return array.type, *((c.offset, len(c), *(b and b.address for b in c.buffers())) for c in array.chunks)

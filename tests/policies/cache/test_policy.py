@@ -422,3 +422,15 @@ def test_numpy_s_print_options_are_followed():
     run(step)
     with np.printoptions(precision=2):
         assert run(step).output["text"] == "[0.33]"
+
+
+def test_a_write_through_the_values_of_a_nullable_column_reaches_later_steps():
+    def zeroed(t):
+        t["x"].values[0] = 0
+        return t
+
+    def table():
+        return {"t": pd.DataFrame({"x": pd.array([5] * 2000 + [None], "Int64")})}
+
+    assert run(total, input=table()).output["total"] == 10_000
+    assert run(nf.Python(zeroed, into="t"), total, input=table()).output["total"] == 9_995
