@@ -63,16 +63,17 @@ def hash_rows(table: pd.DataFrame) -> Words:
     width = len(columns) + 1
     records = np.empty((min(len(table), max(_MIN_ROWS, _CELLS_IN_CACHE // width)), width, 2), "<i8")
     records[:, :1] = _words([header])
+    rows = [row.data for row in records]
     hashes: list[bytes] = []
     step = max(_MIN_ROWS, _CELLS_AT_ONCE // width)
     for start in range(0, len(table), step):
         encoded = [_encode(column.iloc[start : start + step], strict=True) for column in columns]
-        hashes += _digest_rows(encoded, min(step, len(table) - start), records)
+        hashes += _digest_rows(encoded, min(step, len(table) - start), records, rows)
     return _words(hashes)
 
 
-def _digest_rows(columns: list[_Halves], length: int, records: Words) -> Iterator[bytes]:
-    """Lay the cells out row by row, a few rows at a time so that ``records`` stays in the cache."""
+def _digest_rows(columns: list[_Halves], length: int, records: Words, rows: list[memoryview]) -> Iterator[bytes]:
+    """Lay the cells out a few rows at a time, so that ``records``, with its ``rows``, stays in the cache."""
     varying = []
     for position, halves in enumerate(columns, 1):
         for half, words in enumerate(halves):
@@ -80,7 +81,6 @@ def _digest_rows(columns: list[_Halves], length: int, records: Words) -> Iterato
                 records[:, position, half] = words
             else:
                 varying.append((records[:, position, half], words))
-    rows = [row.data for row in records]
     for start in range(0, length, len(records)):
         count = min(len(records), length - start)
         for target, words in varying:

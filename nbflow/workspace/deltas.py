@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -20,13 +21,14 @@ from nbflow.tables.disk.changes import are_equal, compact, compare, count_fate, 
 from nbflow.tables.disk.streams import load
 from nbflow.workspace.json_encoding import NotStorable, decode, encode
 from nbflow.workspace.locks import StateLocks
-from nbflow.workspace.redaction import has_placeholder, redact, restore
+from nbflow.workspace.redaction import has_placeholder, holds_secret, redact, restore
 from nbflow.workspace.state import StateStore
 
-PART_BYTES = 2**24  # SQLite refuses a blob of more than a gigabyte.
+PART_BYTES = 2**20  # SQLite copies a blob twice to store it, and refuses one of more than a gigabyte.
 _RECENT_SHARE = 1 / 8
 _OF_ROLE = "flow = ? AND name = ? AND (role = ?3 OR role LIKE ?3 || ' %')"
 _STATES_IN_BUDGET = 6
+_SWAPPED = {"base": "marks", "marks": "base"}
 _TAGGED = ":json"
 
 
@@ -52,19 +54,22 @@ class Offer:
         subject = f"The state {self.state!r} of {self.flow!r}"
         if not stored.row or stored.row["offer"] != self.id:
             return f"{subject} was not saved, because it was reset, or used by another run, after it was compared."
-        if (settled := settle(stored.read("marks"), _in_order(self.key), self.rejected)) is None:
+        if not any(map(len, self.rejected)) and stored.promote_marks():
+            keys, unsaved, count = stored.row["unsaved"], 0, 0
+        elif settled := settle(stored.read("marks"), _in_order(self.key), self.rejected):
+            delivered, marks, count = settled
+            keys, unsaved = stored.add(delivered), len(marks)
+            stored.write("marks", marks)
+        else:
             return (
                 f"{subject} was not saved, because rejected rows have keys that it did not pass on "
                 f"({', '.join(map(str, self.key))}). All its rows will be offered again. "
                 "Keep the key unchanged up to the step that rejects rows."
             )
-        delivered, marks, count = settled
-        keys = stored.add(delivered)
-        stored.write("marks", marks)
         db.execute(
-            """UPDATE deltas SET keys = ?, unsaved = ?, run = ?, saved = ?, sent_to = offered_to
+            """UPDATE deltas SET keys = ?, unsaved = ?, run = ?, saved = ?, sent_to = offered_to, complete = 0
             WHERE flow = ? AND name = ?""",
-            [keys, len(marks), run_id, now, self.flow, self.state],
+            [keys, unsaved, run_id, now, self.flow, self.state],
         )
         if count:
             return f"{subject} was saved without {plural(count, 'rejected row')}, which will be offered again."
@@ -113,12 +118,12 @@ def offer_changes(
     now = survey(table, ordered, columns, label)
     saved: AnyTable = no_entries(len(key))
     marks = saved
-    found_state, old_key, last_offer, sent_to = False, None, None, {}
+    found_state, old_key, last_offer, sent_to, keys = False, None, None, {}, 0
     with store.file.reading() as db:
         if db and (row := (stored := _StoredState(db, flow, state, len(key), store.disk)).row):
             if json.loads(row["key"]) == names:
                 saved, marks = stack([stored.read("base"), stored.read("recent")]), stored.read("marks")
-                found_state, last_offer = row["run"] is not None, row["offer"]
+                found_state, last_offer, keys = row["run"] is not None, row["offer"], row["keys"]
                 sent_to = json.loads(row["sent_to"] or "{}")
             else:
                 old_key = json.loads(row["key"])
@@ -139,7 +144,8 @@ def offer_changes(
     if locks and (travels or old_key or len(marks)):
         with store.file.writing() as db:
             locks.take_within(db, flow, state)
-            _mark(db, store.disk, offer, delta.marks, addresses or {}, afresh=bool(old_key))
+            complete = delta.changed == keys and len(delta.marks) == len(rows)
+            _mark(db, store.disk, offer, delta.marks, addresses or {}, afresh=bool(old_key), complete=complete)
     lost_secret = any(has_placeholder(batch) for _, batch in batches_of(delta.deleted))
     return Comparison(delta, rows, offer if travels else None, found_state, old_key, lost_secret, sent_to)
 
@@ -163,17 +169,25 @@ def take_up(locks: StateLocks, offer: Offer, since: float) -> None:
 
 
 def _mark(
-    db: Connection, disk: Disk, offer: Offer, marks: AnyTable, addresses: Mapping[str, str], *, afresh: bool
+    db: Connection,
+    disk: Disk,
+    offer: Offer,
+    marks: AnyTable,
+    addresses: Mapping[str, str],
+    *,
+    afresh: bool,
+    complete: bool,
 ) -> None:
+    """Store an offer's marks. They are ``complete`` if, once delivered, they are all that the state has to hold."""
     if afresh:
         for table in ("deltas", "ledgers"):
             db.execute(f"DELETE FROM {table} WHERE flow = ? AND name = ?", [offer.flow, offer.state])
     _StoredState(db, offer.flow, offer.state, len(offer.key), disk).write("marks", marks)
+    key = json.dumps(list(map(str, offer.key)))
     db.execute(
-        """INSERT INTO deltas (flow, name, key, offer, unsaved, offered_to) VALUES (?, ?, ?, ?, ?, ?)
-        ON CONFLICT (flow, name) DO UPDATE
-        SET offer = excluded.offer, unsaved = excluded.unsaved, offered_to = excluded.offered_to""",
-        [offer.flow, offer.state, json.dumps(list(map(str, offer.key))), offer.id, len(marks), json.dumps(addresses)],
+        """INSERT INTO deltas (flow, name, key, offer, unsaved, offered_to, complete) VALUES (?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (flow, name) DO UPDATE SET offer = ?4, unsaved = ?5, offered_to = ?6, complete = ?7""",
+        [offer.flow, offer.state, key, offer.id, len(marks), json.dumps(addresses), complete],
     )
 
 
@@ -188,6 +202,7 @@ class _StoredState:
     One that was too large for memory is several such files, under roles such as "base 2/9".
 
     Beside the "marks", what was saved is split into "base" and "recent", so that saving a few rows writes little.
+    Complete marks become the base by swapping the two names, since SQLite rewrites a blob whose row changes.
     """
 
     def __init__(self, db: Connection, flow: str, state: str, key_width: int, disk: Disk) -> None:
@@ -195,14 +210,12 @@ class _StoredState:
         self._owner = [flow, state]
         self._key_width = key_width
         self.row = db.execute("SELECT * FROM deltas WHERE flow = ? AND name = ?", self._owner).fetchone()
+        self._swapped = bool(self.row and self.row["swapped"])
 
     def read(self, role: str) -> AnyTable:
         """Return the entries: on disk if the budget has no room for them."""
-        query = f"SELECT role, sum(length(data)) FROM ledgers WHERE {_OF_ROLE} GROUP BY role"
-        sizes = dict(self._db.execute(query, [*self._owner, role]).fetchall())
-        if sizes.keys() != set(files := _file_names(role, len(sizes))):
-            raise self._damaged()
-        if sum(sizes.values()) > self._disk.budget // _STATES_IN_BUDGET:
+        files = self._files(role)
+        if sum(files.values()) > self._disk.budget // _STATES_IN_BUDGET:
             hashes = write_table(self._disk, map(self._read_file, files), renumber=True)
         else:
             hashes = stack([self._read_file(name) for name in files] or [no_entries(self._key_width)])
@@ -210,15 +223,39 @@ class _StoredState:
             raise self._damaged()
         return cast(AnyTable, hashes)
 
-    def _read_file(self, role: str) -> pd.DataFrame:
+    def _stored_name(self, role: str) -> str:
+        return _SWAPPED.get(role, role) if self._swapped else role
+
+    def _files(self, role: str) -> dict[str, int]:
+        """Return the sizes of a role's files by name, in order."""
+        query = f"SELECT role, sum(length(data)) FROM ledgers WHERE {_OF_ROLE} GROUP BY role"
+        sizes = dict(self._db.execute(query, [*self._owner, self._stored_name(role)]).fetchall())
+        if sizes.keys() != set(names := _file_names(self._stored_name(role), len(sizes))):
+            raise self._damaged()
+        return {name: sizes[name] for name in names}
+
+    def _content(self, name: str) -> bytes:
         query = "SELECT checksum, data FROM ledgers WHERE flow = ? AND name = ? AND role = ? ORDER BY part"
-        parts = self._db.execute(query, [*self._owner, role]).fetchall()
+        parts = self._db.execute(query, [*self._owner, name]).fetchall()
         if any(xxh3_64_digest(data) != checksum for checksum, data in parts):
             raise self._damaged()
+        return b"".join(data for _, data in parts)
+
+    def _read_file(self, name: str) -> pd.DataFrame:
         try:
-            return _from_arrow(b"".join(data for _, data in parts))
+            return _from_arrow(self._content(name))
         except pa.ArrowInvalid as error:
             raise self._damaged() from error
+
+    def promote_marks(self) -> bool:
+        """Save all the marks as they are stored, if they are complete and need no redaction. Return whether it did."""
+        if not self.row["complete"] or not (files := self._files("marks")) or holds_secret(map(self._content, files)):
+            return False
+        for role in ("base", "recent"):
+            self.write(role, no_entries(self._key_width))
+        self._swapped = not self._swapped
+        self._db.execute("UPDATE deltas SET swapped = ? WHERE flow = ? AND name = ?", [self._swapped, *self._owner])
+        return True
 
     def add(self, delivered: AnyTable) -> int:
         """Record marks as saved, and say how many keys are saved now."""
@@ -233,6 +270,7 @@ class _StoredState:
         return len(base)
 
     def write(self, role: str, hashes: AnyTable) -> None:
+        role = self._stored_name(role)
         self._db.execute(f"DELETE FROM ledgers WHERE {_OF_ROLE}", [*self._owner, role])
         count = min(len(hashes), 1) if isinstance(hashes, pd.DataFrame) else len(parts_of(hashes))
         for name, (_, batch) in zip(_file_names(role, count), batches_of(hashes), strict=False):
@@ -266,10 +304,10 @@ def _to_arrow(hashes: pd.DataFrame) -> memoryview:
         else:
             columns[str(name)] = column
     table = pa.Table.from_pandas(redact(pd.DataFrame(columns, copy=False)), preserve_index=False, nthreads=1)
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # Arrow's own stream copies all that it holds each time it grows.
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table)
-    return memoryview(sink.getvalue())
+    return sink.getbuffer()
 
 
 def _from_arrow(data: bytes) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
@@ -30,6 +30,12 @@ def redact(table: pd.DataFrame) -> pd.DataFrame:
             pattern = re.compile("|".join(map(re.escape, found)))
             table[name] = column.str.replace(pattern, lambda match: _placeholder(match[0]), regex=True)
     return table
+
+
+def holds_secret(contents: Iterable[bytes]) -> bool:
+    """Return whether a known secret is in any of these stored tables. While none is known, none is read."""
+    spellings = [each.encode(errors="surrogatepass") for each in secrets.spellings()]
+    return bool(spellings) and any(each in content for content in contents for each in spellings)
 
 
 def restore(table: pd.DataFrame) -> pd.DataFrame:

@@ -38,6 +38,8 @@ _MIGRATIONS = [
     # Version 2. A key may hold a placeholder for a secret, and a parameter's name may end in its ``per`` values.
     # The addresses of a delta state's rows, as JSON, when it was last saved and when it last passed rows on.
     ["ALTER TABLE deltas ADD COLUMN sent_to TEXT", "ALTER TABLE deltas ADD COLUMN offered_to TEXT"],
+    # Version 3. Whether the marks alone make the next base, and whether those two are filed under each other's name.
+    [f"ALTER TABLE deltas ADD COLUMN {flag} INTEGER NOT NULL DEFAULT 0" for flag in ("complete", "swapped")],
 ]
 _LISTING = """
     SELECT flow, name AS state, 'delta' AS kind, keys, unsaved, NULL AS value, saved, run FROM deltas

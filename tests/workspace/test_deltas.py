@@ -45,6 +45,8 @@ def test_whatever_befalls_the_runs_a_clean_one_makes_the_receiver_equal_the_sour
     for turn in range(30):
         for key in rng.choices(range(70), k=rng.choice([0, 2, 2, 20])):
             source[key] = rng.randrange(2)
+        if rng.random() < 0.2:
+            source = dict.fromkeys(source, turn)
         for key in rng.choices(range(70), k=rng.choice([0, 0, 3])):
             source.pop(key, None)
         table = rows(list(source), rng.choice(["int64", "float64", "Int32", object]), list(source.values()))
@@ -127,6 +129,33 @@ def test_a_state_larger_than_one_blob_is_cut_into_parts(store):
     assert deliver(store, table).unchanged == len(table)
 
 
+def test_an_offer_of_every_key_is_saved_without_being_written_again(store):
+    for value in range(3):
+        made = offer(store, rows(range(50), v=value)).offer
+        [marks] = store.file.rows("SELECT * FROM ledgers ORDER BY rowid DESC LIMIT 1")
+        assert store.save("run", [made]) == store.save("run", [made]) == []
+        assert store.file.rows("SELECT * FROM ledgers") == [marks]
+        assert deliver(store, rows(range(50), v=value)).unchanged == 50
+        assert deliver(store, rows([7], v=-1)).changed == 1
+        assert store.states()[["keys", "unsaved"]].to_numpy().tolist() == [[50, 0]]
+
+
+def test_keys_that_an_offer_leaves_out_stay_saved_or_marked(store):
+    offer(store, rows([1, 2]))
+    deliver(store, rows([2, 3]))
+    deliver(store, rows([3, 4], v=1))
+    delta = offer(store, rows([1, 2])).delta
+    assert (list(delta.passed), delta.offered_again) == ([True, False], 1)
+
+
+def test_lost_marks_are_not_saved_as_an_empty_state(store):
+    made = offer(store, rows([1])).offer
+    with store.file.writing() as db:
+        db.execute("DELETE FROM ledgers")
+    with pytest.raises(WorkspaceError, match="is damaged"):
+        store.save("run", [made])
+
+
 def test_no_value_is_stored(store):
     deliver(store, rows(["the-key"], v="the-value"))
     stored = store.file.path.read_bytes()
@@ -183,8 +212,8 @@ def test_another_key_is_refused_where_it_would_hide_deletions(store):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE ledgers SET data = zeroblob(length(data)) WHERE role = 'base'",
-        "DELETE FROM ledgers WHERE role = 'marks'",
+        "UPDATE ledgers SET data = zeroblob(length(data)) WHERE rowid = (SELECT min(rowid) FROM ledgers)",
+        "DELETE FROM ledgers WHERE rowid = (SELECT max(rowid) FROM ledgers)",
     ],
 )
 def test_a_damaged_state_is_refused_until_it_is_reset(store, damage):

@@ -6,12 +6,35 @@ import contextlib
 import errno
 import os
 import shutil
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
 
 from nbflow.connections.filesystems.content import Content, StreamedContent, opened
 from nbflow.connections.filesystems.paths import temporary_name
+
+_SYNC_SECONDS = 0.05
+
+
+@contextlib.contextmanager
+def _syncing(descriptor: int) -> Iterator[None]:
+    """Send a file to the disk while it is being made, so that little is left to wait for at its end."""
+    done = threading.Event()
+
+    def sync() -> None:
+        while not done.wait(_SYNC_SECONDS):
+            os.fsync(descriptor)
+
+    with ThreadPoolExecutor(1) as pool:
+        synced = pool.submit(sync)
+        try:
+            yield
+        finally:
+            done.set()
+    synced.result()  # The system reports a lost write only once.
 
 
 class Folder(LocalFileSystem):  # type: ignore[misc]
@@ -33,7 +56,8 @@ class Folder(LocalFileSystem):  # type: ignore[misc]
                 with contextlib.suppress(PermissionError):
                     shutil.copymode(like, path)
             if isinstance(value, StreamedContent):
-                value.write(file)
+                with _syncing(file.fileno()):
+                    value.write(file)
             else:
                 with opened(value) as source:
                     shutil.copyfileobj(source, file, 2**20)
