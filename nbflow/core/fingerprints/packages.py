@@ -8,10 +8,13 @@ import os
 import site
 import sys
 import sysconfig
+import types
 from pathlib import Path
+from typing import Any
 
 _OWN_FOLDER = Path(__file__).parents[2]
 _PROCESS = os.urandom(8).hex()
+_HEAP_TYPE = 1 << 9
 
 
 @functools.cache
@@ -87,3 +90,30 @@ def _process_start() -> float:
     import psutil
 
     return psutil.Process().create_time()
+
+
+def is_library_function(function: Any) -> bool:
+    return is_library_file(function.__globals__.get("__file__")) and function.__globals__["__name__"] != "__main__"
+
+
+def is_importable(value: Any) -> bool:
+    names = value.__qualname__.split(".")
+    return (
+        functools.reduce(lambda owner, name: getattr(owner, name, None), names, sys.modules.get(value.__module__))
+        is value
+    )
+
+
+def is_users(value: Any) -> bool:
+    """Return whether this is a function, class or module that counts by its content."""
+    if isinstance(value, types.FunctionType):
+        return not is_library_function(value)
+    if isinstance(value, types.ModuleType):
+        return not is_library(value.__name__)
+    if not isinstance(value, type) or not value.__flags__ & _HEAP_TYPE:
+        return False
+    if not isinstance(value.__module__, str):
+        return False
+    # A class that exec() or a factory made may claim any module.
+    in_python = "__dict__" in vars(value) or "__slots__" in vars(value) or value.__module__ in ("builtins", "types")
+    return not is_library(value.__module__) or (in_python and not is_importable(value))
