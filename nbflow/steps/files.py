@@ -22,7 +22,7 @@ from nbflow.model.plan import Node
 from nbflow.model.settings import Compiled, Source
 from nbflow.runtime.context import StepContext, attempt_of
 from nbflow.steps.batches import disk_for
-from nbflow.steps.formats import FormatOption, FormatStep, tell
+from nbflow.steps.formats import FormatOption, FormatStep, report_outcome
 from nbflow.steps.paths import known_name, local_path, refuse_url, render_path
 from nbflow.tables.disk.writing import STREAMED_FORMATS, streamed_file, write_file
 from nbflow.tables.excel_writing import sheet_name_fault
@@ -109,7 +109,7 @@ class _Sending(_CsvWriting):
                 file = local_path(path).absolute()
                 Storage(file.parent).upload(data, file.name)
         ctx.count_sent(written.rows or 0)
-        tell(ctx, f"wrote {_amount(written)} to {path!r}", written)
+        report_outcome(ctx, f"wrote {_amount(written)} to {path!r}", written)
 
     def _content(self, ctx: StepContext, path: str, stack: ExitStack | None) -> Written:
         """``stack`` holds a temporary file. Without one, the content may be made as it is written."""
@@ -248,7 +248,7 @@ class ToCsv(_CsvWriting):
     def run(self, ctx: StepContext) -> None:
         table, remarks = ctx.table(), Remarks()
         ctx.put(self.into, csv_text(table, remarks, **self._options()))
-        tell(ctx, f"turned {plural(len(table), 'row')} into CSV", remarks)
+        report_outcome(ctx, f"turned {plural(len(table), 'row')} into CSV", remarks)
 
 
 def _figures(value: Any, name: str) -> list[Any]:

@@ -44,10 +44,10 @@ class FormatStep(Step):
         return options
 
     def _tell(self, ctx: StepContext, done: str, remarks: Remarks) -> None:
-        tell(ctx, done, remarks)
+        report_outcome(ctx, done, remarks)
 
 
-def tell(ctx: StepContext, done: str, remarks: Remarks) -> None:
+def report_outcome(ctx: StepContext, done: str, remarks: Remarks) -> None:
     """Set a step's message to what it has ``done`` and its notes, and pass on its warnings."""
     for warning in remarks.warnings:
         ctx.warn(warning)

@@ -23,7 +23,7 @@ from nbflow.model.plan import Declaration, Node
 from nbflow.model.step import Common, Step
 from nbflow.runtime.context import StepContext, attempt_of
 from nbflow.steps.batches import read_table
-from nbflow.steps.formats import tell
+from nbflow.steps.formats import report_outcome
 from nbflow.tables.charts import KINDS, make_plot
 from nbflow.tables.flattening import column_name, flatten
 from nbflow.tables.formats import Remarks
@@ -92,7 +92,7 @@ class Chart(Step):
         plot = make_plot(table, self.kind, x, ys, color, None if self.title is None else ctx.text("title"), remarks)
         figure_bytes(plot)  # What cannot be drawn fails here, and not in the step that shows it.
         ctx.put(self.into, plot)
-        tell(ctx, f"drew {plural(len(table), 'row')}", remarks)
+        report_outcome(ctx, f"drew {plural(len(table), 'row')}", remarks)
 
 
 class _Parts(settings.Setting):
@@ -145,7 +145,7 @@ class Report(Step):
         title = html.unescape(re.sub(r"<[^>]*>", "", heading[1])) if heading else self.into
         ctx.put(self.into, html_page(body, title))
         counts = f"{plural(body.count('<table'), 'table')} and {plural(body.count('<img'), 'figure')}"
-        tell(ctx, f"made a page with {counts}", remarks)
+        report_outcome(ctx, f"made a page with {counts}", remarks)
 
     def _part_html(self, ctx: StepContext, part: Value, remarks: Remarks) -> str:
         source, scope = part.source, attempt_of(ctx).namespace()

@@ -45,7 +45,7 @@ def csv_chunks(table: pd.DataFrame, separator: str, options: WriteOptions, remar
 def csv_batches(
     tables: Iterable[pd.DataFrame], separator: str, options: WriteOptions, remarks: Remarks, finest: Mapping[int, Any]
 ) -> Iterator[pa.Buffer]:
-    """Yield the text of a table's batches. ``finest`` has the `telling_moment` of each column of times, by place."""
+    """Yield the text of a table's batches. ``finest`` has the `finest_moment` of each column of times, by place."""
     first = next(tables := iter(tables))
     if not len(first.columns):
         return
@@ -71,7 +71,7 @@ def csv_batches(
         )
 
 
-def telling_moment(moments: Any) -> list[Any]:
+def finest_moment(moments: Any) -> list[Any]:
     """Return the time or duration that needs the most digits, in a list that is empty if there is none."""
     found = pd.Index(list(moments) if isinstance(moments, list) else without_categories(moments)).dropna()
     local = np.asarray(found.tz_localize(None) if isinstance(found, pd.DatetimeIndex) else found)
@@ -148,7 +148,7 @@ class _Writer:
             text = _moments(pd.DatetimeIndex(moments), self.options.date_format)
             return _CsvFields(self._quoted(text), pa.array(places, mask=places < 0))
         if pd.api.types.is_object_dtype(dtype):
-            column = column.map(self._spelt, na_action="ignore")
+            column = column.map(self._object_text, na_action="ignore")
         return _CsvFields(self.text_fields(_arrow(column.astype("str")).cast(TEXT)))
 
     def text_fields(self, text: pa.Array) -> pa.Array:
@@ -173,7 +173,7 @@ class _Writer:
             text, places = pa.concat_arrays([text, texts([""])]), places.fill_null(first + len(text))
         return [_LinePiece(pc.binary_replace_slice(self.filled(text), _END, _END, ending), np.asarray(places), first)]
 
-    def _spelt(self, value: object) -> str:
+    def _object_text(self, value: object) -> str:
         if self.options.date_format and hasattr(value, "year") and hasattr(value, "strftime"):
             return str(value.strftime(self.options.date_format))
         return str(value).replace(".", self.options.decimal) if pd.api.types.is_number(value) else str(value)

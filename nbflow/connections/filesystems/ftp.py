@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ftplib
-import io
 import posixpath
 import re
 import socket
@@ -21,6 +20,7 @@ from fsspec.implementations.ftp import FTPFileSystem
 
 from nbflow.connections.certificates import Verify, client_context
 from nbflow.connections.filesystems.content import Content, opened
+from nbflow.connections.filesystems.downloads import Downloads
 from nbflow.connections.filesystems.paths import copy_mode, decode_name, encode_name
 
 _IMPLICIT_TLS_PORT = 990
@@ -82,7 +82,7 @@ class _ImplicitTls(_ExplicitTls):
         return super().getresp()
 
 
-class Ftp(FTPFileSystem):  # type: ignore[misc]
+class Ftp(Downloads, FTPFileSystem):  # type: ignore[misc]
     """One logged-in session. Every path is absolute."""
 
     def __init__(
@@ -149,14 +149,6 @@ class Ftp(FTPFileSystem):  # type: ignore[misc]
             raise OSError(f"the server kept {size:,} of {len(value):,} bytes")
         if like and (mode := self._mode(like)) is not None:
             copy_mode(like, mode, self._mode(path), lambda mode: self._chmod(path, mode))
-
-    def cat_file(self, path: str, **_: Any) -> bytes:
-        self._receive(path, received := io.BytesIO())
-        return received.getvalue()
-
-    def get_file(self, rpath: str, lpath: str, **_: Any) -> None:
-        with open(lpath, "wb") as file:
-            self._receive(rpath, file)
 
     def _receive(self, path: str, received: BinaryIO) -> None:
         size = self._size(path)

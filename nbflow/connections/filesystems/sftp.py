@@ -7,7 +7,6 @@ on servers with OpenSSH's extension.
 from __future__ import annotations
 
 import contextlib
-import io
 import os
 import posixpath
 import stat
@@ -20,6 +19,7 @@ from fsspec.implementations.sftp import SFTPFileSystem
 from paramiko.sftp import CMD_CLOSE, CMD_OPENDIR, CMD_READDIR
 
 from nbflow.connections.filesystems.content import Content, opened
+from nbflow.connections.filesystems.downloads import Downloads
 from nbflow.connections.filesystems.host_keys import HostKeyError, HostKeyPolicy, algorithms_of
 from nbflow.connections.filesystems.paths import copy_mode, decode_name, encode_name
 
@@ -58,7 +58,7 @@ class _SftpClient(paramiko.SFTPClient):
         return reply
 
 
-class Sftp(SFTPFileSystem):  # type: ignore[misc]
+class Sftp(Downloads, SFTPFileSystem):  # type: ignore[misc]
     """One logged-in session. Every path is absolute."""
 
     cachable = False
@@ -169,14 +169,6 @@ class Sftp(SFTPFileSystem):  # type: ignore[misc]
             with contextlib.suppress(OSError):  # Only a member of the group may.
                 file.chown(new.st_uid, old.st_gid or 0)
         copy_mode(source, old.st_mode, new.st_mode, file.chmod)
-
-    def cat_file(self, path: str, **_: Any) -> bytes:
-        self._receive(path, received := io.BytesIO())
-        return received.getvalue()
-
-    def get_file(self, rpath: str, lpath: str, **_: Any) -> None:
-        with open(lpath, "wb") as file:
-            self._receive(rpath, file)
 
     def _receive(self, path: str, received: BinaryIO) -> None:
         size = self.ftp.stat(path).st_size or 0

@@ -15,7 +15,7 @@ from nbflow.connections.sql.backend import LoadTarget, Refusals, Rows, SqlBacken
 from nbflow.connections.sql.columns import SqlKind, fit_values, holds_all
 from nbflow.connections.sql.conversion import FrameRows
 from nbflow.connections.sql.options import LoadOptions, LoadReport
-from nbflow.connections.sql.targets import FoundTarget, find_target, guessed_columns, infer_type, telling_rows
+from nbflow.connections.sql.targets import FoundTarget, find_target, guessed_columns, infer_type, representative_rows
 from nbflow.core.disk_table import (
     AnyTable,
     batches_of,
@@ -46,7 +46,7 @@ def load(backend: SqlBackend, table: AnyTable, name: str, options: LoadOptions, 
         _need_key(delete, key, "the table to delete")
     elif table.columns.empty and not options.check_deleted:
         key = []
-    sample = telling_rows(table)
+    sample = representative_rows(table)
     found = find_target(backend, name, sample, key, options.new_columns)
     if found is None:
         return LoadReport(deferred=True)

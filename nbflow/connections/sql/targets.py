@@ -136,7 +136,7 @@ def infer_type(column: pd.Series) -> str:
     return _BY_CLASS.get(types.pop(), "text") if len(types) == 1 else "mixed"
 
 
-def telling_rows(table: AnyTable) -> pd.DataFrame:
+def representative_rows(table: AnyTable) -> pd.DataFrame:
     """Return a DataFrame as it is, and of a table on disk a few rows that need the same SQL types as all."""
     if isinstance(table, pd.DataFrame):
         return table

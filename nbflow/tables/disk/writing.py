@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from nbflow.core.disk_table import AnyTable, DiskTable, batches_of, empty_like, project_at
 from nbflow.tables.compression import GZIP_LEVEL
-from nbflow.tables.csv_writing import csv_batches, csv_chunks, telling_moment
+from nbflow.tables.csv_writing import csv_batches, csv_chunks, finest_moment
 from nbflow.tables.flattening import meaningful_levels
 from nbflow.tables.formats import Remarks, WriteOptions, compression_suffix
 from nbflow.tables.json_files import json_text
@@ -100,7 +100,7 @@ def _finest_moments(table: DiskTable, flat: Any) -> dict[int, pd.Timestamp]:
     finest: dict[int, list[pd.Timestamp]] = {at: [] for at in places}
     for batch in batches if places else ():
         for number, at in enumerate(places):
-            finest[at] = telling_moment([*finest[at], *telling_moment(batch.iloc[:, at if in_index else number])])
+            finest[at] = finest_moment([*finest[at], *finest_moment(batch.iloc[:, at if in_index else number])])
     return {at: found[0] for at, found in finest.items() if found}
 
 

@@ -17,7 +17,7 @@ from nbflow.model.outline import Outline
 from nbflow.records.run import RunRecord, StepRecord, rows_written
 from nbflow.views.html.facts import ending, resume_html, run_facts
 from nbflow.views.html.markup import text
-from nbflow.views.html.previews import glance, is_visual, spelt, visual_html
+from nbflow.views.html.previews import glance, is_visual, short_repr, visual_html
 from nbflow.views.html.sheets import literal
 from nbflow.views.html.subjects import is_frame, made
 from nbflow.views.html.tables import cell_html, column_label
@@ -84,7 +84,10 @@ def _faint(markup: str) -> str:
 
 
 def _heading(run: RunRecord) -> str:
-    facts = [*run_facts(run), *(f"{name} = {spelt(value, 40)}" for name, value in list(run.parameters.items())[:10])]
+    facts = [
+        *run_facts(run),
+        *(f"{name} = {short_repr(value, 40)}" for name, value in list(run.parameters.items())[:10]),
+    ]
     return (
         f'<div style="margin:8px 0"><b style="font-size:15px">{text(run.flow)}</b> &nbsp;{mark_html(run.status)} '
         f'<b style="color:{STATUS_COLOURS[run.status]}">{run.status}</b> &nbsp;'

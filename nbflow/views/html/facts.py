@@ -15,7 +15,7 @@ from nbflow.model.step import Steps, settings_of
 from nbflow.records.failures import Error
 from nbflow.records.run import RunRecord, StepRecord
 from nbflow.views.html.markup import note, text
-from nbflow.views.html.previews import kind_of, spelt
+from nbflow.views.html.previews import kind_of, short_repr
 from nbflow.views.palette import step_classes
 from nbflow.views.text import backfill_command, can_resume, duration, job_text, outcome, why_it_ran
 
@@ -112,7 +112,7 @@ def settings_html(step: StepOutline, *, defaults: bool = True) -> str:
     ]
     markup = listing(rows) if rows else note("Every setting has its default.")
     others = [
-        (text(name), f"<code>{text(spelt(trait.default_value, 60))}</code>", text(trait.help))
+        (text(name), f"<code>{text(short_repr(trait.default_value, 60))}</code>", text(trait.help))
         for name, trait in traits.items()
         if name not in given and name not in ("name", "notes") and not isinstance(trait, Steps)
     ]
@@ -129,7 +129,7 @@ def variables_html(variables: Mapping[str, Any], assigned: Iterable[str] = ()) -
         return note("There are none.")
     marked = {name: '<span class="nbf-tag nbf-is-warning">set here</span>' for name in assigned if name in variables}
     rows = [
-        (text(name, 60) + marked.get(name, ""), f"<code>{text(spelt(value, 200))}</code>", text(kind_of(value)))
+        (text(name, 60) + marked.get(name, ""), f"<code>{text(short_repr(value, 200))}</code>", text(kind_of(value)))
         for name in islice({**marked, **variables}, _MAX_VARIABLES)
         for value in [variables[name]]
     ]

@@ -65,7 +65,7 @@ def one_line(value: Any, limit: int) -> str:
     return _line([value] if isinstance(value, str) else _pieces(value), limit)
 
 
-def spelt(value: Any, limit: int) -> str:
+def short_repr(value: Any, limit: int) -> str:
     """Return what ``one_line`` does, but with text in quotes."""
     return _line(_pieces(value), limit)
 
@@ -159,7 +159,7 @@ class _Tree:
         self._left -= 1
         if not isinstance(value, _CONTAINERS) or not value or depth == _MAX_DEPTH or self._left <= 0:
             kind = "nbf-string" if isinstance(value, str) else "nbf-constant"
-            return f'<div>{label}<span class="{kind}">{text(spelt(value, 160))}</span></div>'
+            return f'<div>{label}<span class="{kind}">{text(short_repr(value, 160))}</span></div>'
         children = []
         for key, item in islice(_items(value), _MAX_ITEMS if depth else None):
             if self._left <= 0:

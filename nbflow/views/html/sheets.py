@@ -197,10 +197,10 @@ def contains(column: pd.Series[Any], wanted: str) -> Mask:
     if column.dtype.kind in "iu" and isinstance(column.dtype, np.dtype):
         return _has(pd.Series(pa.array(column.to_numpy()).cast(pa.large_string()), dtype="str"), wanted)
     if spelling is None:
-        return _has(_spelt(column), wanted)
+        return _has(_cell_texts(column), wanted)
     # Each different value is spelt once. A missing one has the code -1, which picks the False at the end.
     codes, values = pd.factorize(column)
-    return np.append(_has(_spelt(pd.Series(values)), wanted), False)[codes]
+    return np.append(_has(_cell_texts(pd.Series(values)), wanted), False)[codes]
 
 
 def key_columns(*tables: AnyTable) -> list[int]:
@@ -238,7 +238,7 @@ def _is_key(column: pd.Series[Any]) -> bool:
     return plausible and not column.hasnans and column.is_unique
 
 
-def _spelt(column: pd.Series[Any]) -> pd.Series[Any]:
+def _cell_texts(column: pd.Series[Any]) -> pd.Series[Any]:
     try:
         return column.astype(str)
     except (UnicodeError, NotImplementedError):  # Bytes that are not text, broken text, or Arrow's nested types.
@@ -257,7 +257,9 @@ def _is_sortable(column: AnyTable) -> bool:
 
 def _ranking(column: AnyTable, upward: bool) -> Positions:
     is_sortable = _is_sortable(column)
-    values = map_batches(column, lambda rows: (rows.iloc[:, 0] if is_sortable else _spelt(rows.iloc[:, 0])).to_frame(0))
+    values = map_batches(
+        column, lambda rows: (rows.iloc[:, 0] if is_sortable else _cell_texts(rows.iloc[:, 0])).to_frame(0)
+    )
     if isinstance(values, pd.DataFrame):
         return np.asarray(values[0].array.argsort(ascending=upward, kind="stable"), np.intp)
     order = np.empty(len(values), np.intp)

@@ -12,7 +12,7 @@ from nbflow.model.step import COMMON, Step, settings_of
 from nbflow.views.graph.drawing import emblem
 from nbflow.views.html.facts import listing
 from nbflow.views.html.markup import action, button, note, snippet, text
-from nbflow.views.html.previews import spelt
+from nbflow.views.html.previews import short_repr
 from nbflow.views.palette import (
     CONTROL,
     Component,
@@ -88,4 +88,4 @@ def _settings(traits: dict[str, Any]) -> str:
 
 
 def _default(value: Any) -> str:
-    return f"<code>{text(spelt(value, 40))}</code>" if isinstance(value, str | int | float) and value != "" else ""
+    return f"<code>{text(short_repr(value, 40))}</code>" if isinstance(value, str | int | float) and value != "" else ""

@@ -12,7 +12,7 @@ from nbflow.tables.disk.comparing import diff, labelled
 from nbflow.tables.equality import kinds_in
 from nbflow.tables.inference import unique_columns
 from nbflow.views.html.markup import action, button, note, select, snippet, text
-from nbflow.views.html.previews import spelt
+from nbflow.views.html.previews import short_repr
 from nbflow.views.html.profiles import sample
 from nbflow.views.html.sheets import literal
 from nbflow.views.html.subjects import is_frame
@@ -73,7 +73,9 @@ class ComparisonPanel:
         runs = f"<code>{text(found.earlier.id)}</code> → <code>{text(found.later.id)}</code>"
         stop = button("Stop comparing", action("close"))
         self._head.draw(f'<h4>Comparison</h4><span class="nbf-dim">{runs}</span><span class="nbf-end">{stop}</span>')
-        changes = (f"{name}: {spelt(old, 40)} → {spelt(new, 40)}" for name, (old, new) in found.parameters.items())
+        changes = (
+            f"{name}: {short_repr(old, 40)} → {short_repr(new, 40)}" for name, (old, new) in found.parameters.items()
+        )
         parameters = f" Parameters differ: {'; '.join(changes)}." if found.parameters else ""
         self._remarks.draw(note(found.verdict() + parameters, "warning" if any(found.parting()) else "succeeded"))
         self._steps.draw(_steps_html(found) + snippet(f"{self._code}.steps"))

@@ -9,7 +9,7 @@ from nbflow.core.table import is_frame
 from nbflow.core.values import rows
 from nbflow.records.run import Records, StepRecord
 from nbflow.views.html.markup import action, button, select, shorten, text
-from nbflow.views.html.previews import spelt
+from nbflow.views.html.previews import short_repr
 from nbflow.views.theme import STATUS_MARKS
 from nbflow.views.turns import Turn
 
@@ -58,7 +58,7 @@ def _items(loop: StepRecord, indexes: list[int]) -> dict[int, str]:
         chosen = (items[index] for index in indexes)
     else:
         return {}
-    lines = (", ".join(f"{name}={spelt(value, 60)}" for name, value in row.items()) for row in chosen)
+    lines = (", ".join(f"{name}={short_repr(value, 60)}" for name, value in row.items()) for row in chosen)
     return dict(zip(indexes, lines, strict=True))
 
 
