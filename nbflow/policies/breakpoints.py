@@ -11,7 +11,7 @@ from nbflow.records.run import StepRecord
 from nbflow.runtime.cancellation import Token
 from nbflow.runtime.handle import Stepper
 from nbflow.runtime.scope import Outcome, Scope, Session
-from nbflow.runtime.threads import POLL_SECONDS
+from nbflow.runtime.threads import POLL_SECONDS, script_has_ended
 
 _SETTLING_SECONDS = 0.02
 
@@ -64,8 +64,7 @@ class Breakpoints(Stepper):
 
     def _pause_if_still(self, session: Session, ticket: object) -> None:
         """Pause the run once no step works and the other threads have had a moment to reach the gate."""
-        if not threading.main_thread().is_alive():
-            # The script has ended, and nobody is left to go on.
+        if script_has_ended():  # Nobody is left to go on.
             session.token.mark()
         settled = time.monotonic() - self._last_move >= _SETTLING_SECONDS
         still = settled and all(token.abandoned for token in self._working)

@@ -23,7 +23,7 @@ from nbflow.runtime.options import RunOptions
 from nbflow.runtime.policy import Policy
 from nbflow.runtime.runner import StepRunner
 from nbflow.runtime.scope import FlowRun, Session
-from nbflow.runtime.threads import POLL_SECONDS
+from nbflow.runtime.threads import POLL_SECONDS, outlast_script
 
 
 class Engine:
@@ -59,7 +59,9 @@ class Engine:
         with self._taking_interrupts():
             self._begin()
             # Not a daemon: a script that ends must not cut off a run that it started.
-            threading.Thread(target=context.run, args=(self._run, True), name="nbflow run").start()
+            thread = threading.Thread(target=context.run, args=(self._run, True), name="nbflow run")
+            thread.start()
+            outlast_script(thread)
         if self._session.interrupt:
             self._wait(None)
 

@@ -5,10 +5,12 @@ They are daemon threads, unlike those of ``concurrent.futures``, so an abandoned
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours)
 import contextvars
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Generic, Self, TypeVar
 
 from nbflow.runtime.cancellation import Abandoned, Token
@@ -16,6 +18,24 @@ from nbflow.runtime.cancellation import Abandoned, Token
 T = TypeVar("T")
 
 POLL_SECONDS = 0.05
+
+_script_ended = threading.Event()
+
+
+def outlast_script(thread: threading.Thread) -> None:
+    """Have an ending script wait for a thread before Python closes its thread pools, which pandas and Arrow need."""
+
+    def wait() -> None:
+        _script_ended.set()
+        thread.join()
+
+    # Python has no public hook this early. Without it the thread still goes on, but with no pools.
+    with suppress(AttributeError, RuntimeError):
+        threading._register_atexit(wait)  # type: ignore[attr-defined]
+
+
+def script_has_ended() -> bool:
+    return _script_ended.is_set() or not threading.main_thread().is_alive()
 
 
 class ThreadPool(Generic[T]):

@@ -22,19 +22,21 @@ _SYNC_SECONDS = 0.05
 @contextlib.contextmanager
 def _syncing(descriptor: int) -> Iterator[None]:
     """Send a file to the disk while it is being made, so that little is left to wait for at its end."""
-    done = threading.Event()
+    done, syncs = threading.Event(), []
 
     def sync() -> None:
         while not done.wait(_SYNC_SECONDS):
             os.fsync(descriptor)
 
     with ThreadPoolExecutor(1) as pool:
-        synced = pool.submit(sync)
+        with contextlib.suppress(RuntimeError):  # The main thread has ended.
+            syncs.append(pool.submit(sync))
         try:
             yield
         finally:
             done.set()
-    synced.result()  # The system reports a lost write only once.
+    for synced in syncs:
+        synced.result()  # The system reports a lost write only once.
 
 
 class Folder(LocalFileSystem):  # type: ignore[misc]
