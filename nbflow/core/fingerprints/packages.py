@@ -26,7 +26,8 @@ def _site_folders() -> tuple[str, ...]:
 
 
 @functools.cache
-def _library_folders() -> tuple[str, ...]:
+def library_folders() -> tuple[str, ...]:
+    """Return the folders of Python, of nbflow and of the installed packages."""
     folders = [*_site_folders(), sysconfig.get_path("stdlib"), os.path.dirname(os.__file__), str(_OWN_FOLDER)]
     folders.append(os.path.join(sys.base_prefix, "DLLs"))
     return tuple({os.path.join(spelling, "") for each in folders for spelling in (each, os.path.realpath(each))})
@@ -34,7 +35,7 @@ def _library_folders() -> tuple[str, ...]:
 
 def is_library_file(path: object) -> bool:
     """Return whether a file is part of Python, of nbflow or of an installed package."""
-    return isinstance(path, str) and path.startswith(_library_folders())
+    return isinstance(path, str) and path.startswith(library_folders())
 
 
 def is_library(module_name: str) -> bool:

@@ -25,7 +25,7 @@ from pandas.io.parquet import PyArrowImpl  # type: ignore[attr-defined]
 
 from nbflow.core.fingerprints import hazards
 from nbflow.core.fingerprints.facts import NOT_A_FILE, Fact, observe
-from nbflow.core.fingerprints.packages import is_library_file
+from nbflow.core.fingerprints.packages import is_library_file, library_folders
 from nbflow.core.secrets import mask
 
 MAX_FACTS = 10_000
@@ -108,6 +108,7 @@ def watching(*, thorough: bool = True, audit: bool = True) -> Iterator[Watch]:
         yield shared
         return
     if audit:
+        library_folders()  # Finding them looks at files, and the watch would ask for them at each look.
         _install_audit_hook()
     watch = Watch(thorough)
     wrappers = [*(_file_wrappers() if audit else ()), *(_other_wrappers() if thorough else ())]

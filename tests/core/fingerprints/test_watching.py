@@ -13,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from nbflow.core.fingerprints import facts
+from nbflow.core.fingerprints import facts, packages
 from nbflow.core.fingerprints.facts import observe, outdated
 from nbflow.core.fingerprints.watching import watching
 
@@ -152,3 +152,10 @@ def test_nothing_stays_replaced_after_a_watch():
         assert os.stat in os.supports_fd
         raise ZeroDivisionError
     assert state() == before
+
+
+def test_a_watch_can_be_the_first_to_ask_which_files_are_a_library_s():
+    packages.library_folders.cache_clear()
+    with watching() as watch:
+        os.path.exists("data.csv")
+    assert list(watch.facts) == [("exists", "data.csv")]
