@@ -24,7 +24,8 @@ class DryRun(Policy):
 
     def run_ending(self, session: Session, flow: FlowRun) -> None:
         """Name the users' code that really ran, since it may write without saying so."""
-        steps = (step for run in flow.record.with_called() for step in run.steps.walk())
+        records = (step for run in flow.record.with_called() for step in run.steps.walk())
+        steps = (step for step in records if not (step.reused or step.cached))
         ran = (step for step in steps if step.attempts and step.status != "skipped" and step.outline.runs_code)
         if self._warn and (names := {repr(step.name): None for step in ran}):
             flow.record.add_warning(
