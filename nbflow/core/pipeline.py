@@ -6,30 +6,40 @@ sides of every step costs a few words, however many properties there are.
 
 from __future__ import annotations
 
+import enum
+import functools
 import heapq
 import itertools
 import warnings
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from rpds import HashTrieMap
 
 from nbflow.core.disk_table import DiskTable, stack_tables
-from nbflow.core.errors import DataError, FlowError, plural, suggest
+from nbflow.core.errors import DataError, FlowError, NbflowError, plural, suggest
 from nbflow.core.figures import Drawing
 from nbflow.core.table import is_frame, shape_of
 from nbflow.core.values import isolate
 
 _ids = itertools.count(1)
-_REMOVED = object()
 
 in_dry_run: ContextVar[bool] = ContextVar("nbflow dry run", default=False)
 """Whether this thread works for a dry run. To any other, what the dry run withheld is simply not there."""
 
 Lineage = tuple[Any, ...]
 """A write's id, then the lineages of those it replaced. It holds no values, so replaced data can be freed."""
+
+
+class _Mark(enum.Enum):
+    """Unlike a bare object, a member is still itself in a copy or a pickle."""
+
+    REMOVED = enum.auto()
+
+
+_REMOVED = _Mark.REMOVED
 
 
 class UnknownName(FlowError, KeyError):
@@ -138,6 +148,22 @@ class Entry:
         entry = Entry(self.step, self.value, load=self._load, shape=self.shape, whole=self.whole)
         entry.head = self.head
         return entry
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        """A copy or a pickle holds the value itself, since the files that ``load`` reads do not go with it."""
+        state: dict[str, Any] = cast(Any, super().__getstate__())[1] | {"head": None}
+        if self._load is not None:
+            try:
+                state |= {"value": self._load(), "_load": None}
+            except NbflowError as error:
+                if self.whole:
+                    raise
+                state["_load"] = functools.partial(_refuse, str(error))
+        return None, state
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise DataError(reason)
 
 
 class Ambiguous(Entry):

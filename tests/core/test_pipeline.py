@@ -1,3 +1,4 @@
+import pickle
 import random
 
 import numpy as np
@@ -5,6 +6,7 @@ import pandas as pd
 import pytest
 
 import nbflow as nf
+from nbflow.core.errors import DataError
 from nbflow.core.pipeline import Ambiguous, Entry, Pipeline, meet
 from tests.support.steps import run
 
@@ -91,3 +93,20 @@ def test_meeting_keeps_exactly_the_writes_that_no_other_descends_from(seed):
         write = (rng.choice("abc"), str(number))
         ancestors[write] = seen
         made.append((pipeline.put(write[0], Entry(write[1], number)), seen | {write}))
+
+
+def test_a_pickled_pipeline_has_its_unloaded_values_and_lacks_the_removed_and_the_lost():
+    def lost():
+        raise DataError("it was not kept")
+
+    writes = {
+        "unloaded": Entry("s", load=lambda: 5),
+        "removed": Entry.removal("s"),
+        "lost": Entry("s", load=lost, whole=False),
+    }
+    copied = pickle.loads(pickle.dumps(Pipeline().with_writes(writes)))
+    assert (copied["unloaded"], "removed" in copied) == (5, False)
+    with pytest.raises(DataError, match="it was not kept"):
+        copied["lost"]
+    with pytest.raises(DataError, match="it was not kept"):
+        pickle.dumps(Entry("s", load=lost))

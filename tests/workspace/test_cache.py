@@ -1,6 +1,8 @@
+import copy
 import errno
 import gc
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -199,6 +201,26 @@ def test_a_run_keeps_its_unread_tables_when_the_cache_is_emptied():
     nf.Workspace().clear_cache()
     assert files() == []
     pd.testing.assert_frame_equal(done.output["kinds"], kinds(0))
+
+
+@needs_pins
+@pytest.mark.parametrize("copy_of", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_of_a_run_s_data_has_its_unread_tables(copy_of):
+    _, done = unread_run()
+    pd.testing.assert_frame_equal(copy_of(done.output)["kinds"], kinds(0))
+
+
+@needs_pins
+def test_a_resume_runs_a_step_again_whose_unread_table_has_been_damaged():
+    flow = nf.Flow("f", [kinds, nf.Raise("down")], parameters={"seed": 0}, cache=True)
+    flow.run(check=False)
+    forget_cache()
+    failed = flow.run(check=False, keep="none")
+    for path in files("*.arrows"):
+        path.write_bytes(b"")
+    resumed = nf.Flow("f", [kinds, nf.Log("up")], parameters={"seed": 0}, cache=True).run(resume=failed)
+    assert "Step 'kinds' runs again. Cannot read the cache" in resumed.warnings[0]
+    pd.testing.assert_frame_equal(resumed.output["kinds"], kinds(0))
 
 
 @needs_pins

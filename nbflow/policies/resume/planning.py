@@ -360,7 +360,7 @@ class _Planner:
 
     def _can_be_read(self, write: Entry) -> bool:
         # Reading it now also opens its file, so that pruning cannot take it from under the resumed run.
-        if write.whole and self.earlier.outline.plan is None:
+        if write.whole and not write.held:
             try:
                 write.get()
             except NbflowError as error:
