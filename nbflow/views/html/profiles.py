@@ -19,7 +19,6 @@ from nbflow.views.html.previews import one_line
 COUNTED_ROWS = 20_000
 """A table of more rows is sampled, so that a click on it costs no more than on a small one."""
 SAMPLE_ROWS = 1_000
-_STRETCHES = 10
 _BARS = 14
 _NESTED = "nested values"
 _MAX_LABEL_LENGTH = 16
@@ -43,13 +42,15 @@ def sample(frame: AnyTable) -> pd.DataFrame:
     """
     if len(frame) <= COUNTED_ROWS:
         return frame.to_pandas() if isinstance(frame, DiskTable) else frame
-    length = SAMPLE_ROWS // _STRETCHES
-    starts = np.linspace(0, len(frame) - length, _STRETCHES).astype(int)
+    # A stretch for each bar, or the histogram of a sorted column would show gaps.
+    lengths = np.diff(np.linspace(0, SAMPLE_ROWS, _BARS + 1).astype(int))
+    starts = np.linspace(0, len(frame) - lengths[-1], _BARS).astype(int)
+    stretches = list(zip(starts, starts + lengths, strict=True))
     if isinstance(frame, DiskTable):
-        return rows_at(frame, (starts[:, None] + np.arange(length)).ravel()).reset_index(drop=True)
+        return rows_at(frame, np.concatenate([np.arange(*each) for each in stretches])).reset_index(drop=True)
     # Joining pieces of an index, or of a column's categories, may look at all its levels.
     unlabelled = frame.reset_index(drop=True)
-    return pd.concat([unlabelled.iloc[start : start + length] for start in starts], ignore_index=True)
+    return pd.concat([unlabelled.iloc[start:stop] for start, stop in stretches], ignore_index=True)
 
 
 def profile(column: pd.Series[Any]) -> Profile:

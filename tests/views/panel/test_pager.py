@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from nbflow.views.html.profiles import COUNTED_ROWS
+from nbflow.views.html.profiles import COUNTED_ROWS, SAMPLE_ROWS, profile, sample
 from tests.support.surfaces import members, showing
 
 
@@ -203,3 +203,9 @@ def test_a_search_finds_what_a_cell_or_the_index_shows(typed, found):
     screen = showing(pd.DataFrame({"price": [12.5, 12.496, 2 / 3]}, index=pd.Index(list("abc"), name="sku")))
     screen.type(typed)
     assert screen.texts("tbody .nbf-label") == list(screen.evaluate().index) == found
+
+
+@pytest.mark.parametrize("rows", [COUNTED_ROWS + 1, 299_994])
+def test_the_sampled_histogram_of_an_evenly_rising_column_is_level(rows):
+    found = profile(sample(pd.DataFrame({"id": range(rows)}))["id"])
+    assert (found.rows, set(found.bars)) == (SAMPLE_ROWS, {71, 72})
