@@ -12,6 +12,12 @@ from nbflow.tables.reading import read_table
 ODD = [
     *["007", "-0", "00", "+5", " 7", "7 ", "-", "1.0", "1e3", "1_000", "٣", "", "NA", "NULL", "\\N", "N/A", "x"],
     *["0x1F", "0XF4240", "0xF4240", "0xFFFFFFFFFF", "0xFFFFFFFFFFFFFFFF", str(2**63 - 1), str(-(2**63)), str(2**63)],
+    *[
+        "0xFFFFFFFF",
+        "0xC4653601",
+        "0x80000000",
+        *(str(each) for each in (2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**32 + 5)),
+    ],
 ]
 
 
