@@ -117,7 +117,9 @@ def _value(cell: Any, trim: bool) -> Any:
 def _choose_sheet(data: bytes, workbook: Any, calamine: Any, wanted: str | int | None, remarks: Remarks) -> Any:
     def load(name: str) -> Any:
         _check_extent(_sheet_xml(data, name), name)
-        return workbook.get_sheet_by_name(name)
+        # From 0.12 on, calamine warns unless it is told whether to list the merged cells.
+        told = {"load_merged_cells": False} if hasattr(calamine, "MergedCellsNotLoaded") else {}
+        return workbook.get_sheet_by_name(name, **told)
 
     sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == calamine.SheetTypeEnum.WorkSheet]
     names = [sheet.name for sheet in sheets]
