@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours)
 import contextvars
+import functools
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, Self, TypeVar
@@ -20,16 +22,23 @@ T = TypeVar("T")
 POLL_SECONDS = 0.05
 
 _script_ended = threading.Event()
+_outlasting: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 def outlast_script(thread: threading.Thread) -> None:
     """Have an ending script wait for a thread before Python closes its thread pools, which pandas and Arrow need."""
+    _outlasting.add(thread)
+    _add_exit_hook()
 
+
+@functools.cache
+def _add_exit_hook() -> None:
     def wait() -> None:
         _script_ended.set()
-        thread.join()
+        while going := [thread for thread in threading.enumerate() if thread in _outlasting]:
+            going[0].join()
 
-    # Python has no public hook this early. Without it the thread still goes on, but with no pools.
+    # Python has no public hook this early. Without it the threads still go on, but with no pools.
     with suppress(AttributeError, RuntimeError):
         threading._register_atexit(wait)  # type: ignore[attr-defined]
 
