@@ -22,7 +22,7 @@ ROW = re.compile(r"^\| .+ \| ([\d,]+) ?(million|MB|GB)?.* \| `([\w.]+)\.(\w+)` \
 NAMED_AS_A_LIMIT = re.compile(r"^(MAX_\w+) = ", re.MULTILINE)
 UNNOTICED_BY_USERS = {
     "MAX_DELAY_SECONDS", "MAX_EXACT_FLOAT", "MAX_EXPONENT", "MAX_FORK_SERVERS", "MAX_INT", "MAX_ROWS_TOGETHER",
-    "MAX_SHOWN_LENGTH", "MAX_EXAMPLES", "MAX_WITNESSES",
+    "MAX_SHOWN_LENGTH", "MAX_EXAMPLES", "MAX_WITNESSES", "MAX_PINNED",
 }  # fmt: skip
 MEMORY_CAP, CPU_SECONDS_CAP = 2**30, 120
 

@@ -125,7 +125,7 @@ class Encoder(DataEncoder):
         """Encode one of the user's functions, with references to all that it uses."""
         code, namespace, owner = read_bytecode(function.__code__), function.__globals__, self.owner
         owner.has_code = True
-        owner._namespaces[id(namespace)] = namespace
+        owner.namespaces[id(namespace)] = namespace
         owner.doubts += [f"it changes the global {name!r}" for name in sorted(code.assigned)]
         self.usage.attributes |= code.attributes
         self.usage.methods |= code.methods
@@ -173,7 +173,7 @@ class Encoder(DataEncoder):
         if attributes[:1] == ["value"] and type(value).__module__.startswith("ipywidgets."):
             key, label, value = (key, "value"), f"the value of {label}", value.value
         self.usage.methods.update(attributes)
-        label = self.owner._part(key, label, lambda encoder: encoder.value(value), value)
+        label = self.owner.queue(key, label, lambda encoder: encoder.value(value), value)
         self.tag(label)
         self.owner.data.add(label)
         if attributes and attributes[-1] in _MUTATORS and isinstance(value, list | dict | set | deque):
@@ -197,7 +197,7 @@ class Encoder(DataEncoder):
         package = module.partition(".")[0]
         if package not in sys.stdlib_module_names and package != "nbflow" and is_library(package):
             version = str(vars(sys.modules[package]).get("__version__")) if package in sys.modules else ""
-            self.owner._part(package, f"the package {package!r}", lambda encoder: encoder.tag(version))
+            self.owner.queue(package, f"the package {package!r}", lambda encoder: encoder.tag(version))
 
     def _import(self, module: str, taken: Chain, chains: list[Chain]) -> None:
         """Encode an import inside a function. A package is left unimported, since that may take seconds."""
@@ -205,7 +205,7 @@ class Encoder(DataEncoder):
             self._library_name(".".join((module, *taken)))
             self.usage.library_names.update(".".join((module, *taken, *chain)) for chain in chains)
             return
-        if not self.owner._imports and not _is_imported(module, taken):
+        if not self.owner.imports and not _is_imported(module, taken):
             self.owner.incomplete = True
             return
         try:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 import numpy as np
@@ -25,13 +25,11 @@ from xxhash import xxh3_128
 
 from nbflow.core.disk_table import DiskTable, chunks_of, empty_like, parts_of
 from nbflow.core.fingerprints.arrays import array_digest
+from nbflow.core.fingerprints.findings import Findings
 from nbflow.core.fingerprints.hazards import hazard_of
 from nbflow.core.fingerprints.packages import is_users
 from nbflow.core.secrets import Secret
 from nbflow.core.values import Row
-
-if TYPE_CHECKING:
-    from nbflow.core.fingerprints.fingerprint import Fingerprint
 
 PLAIN = frozenset({str, int, float, bool, bytes, complex, type(None)})
 _BY_REPR = frozenset({Decimal, Fraction, UUID, dt.date, dt.timedelta, range, type(pd.NA), type(pd.NaT), type(...)})
@@ -48,10 +46,10 @@ class OverBudget(Exception):
 class DataEncoder(ABC):
     """Feeds one part's content to a hash. A subclass sees to the code in it."""
 
-    def __init__(self, owner: Fingerprint, label: str) -> None:
+    def __init__(self, owner: Findings, label: str) -> None:
         self.owner, self.usage, self._label = owner, owner.usage, label
         self.hasher = xxh3_128()
-        self._room = owner._budget
+        self._room = owner.budget
         self._seen: dict[int, tuple[int, object]] = {}
         self._in_bulk = self._in_table = False
 
@@ -76,7 +74,7 @@ class DataEncoder(ABC):
         elif isinstance(value, np.generic) and not value.dtype.hasobject:
             self.tag("scalar", str(value.dtype), value.tobytes())
         elif isinstance(value, type | types.FunctionType | types.ModuleType) and is_users(value):
-            self.tag(self.owner._reference(value))
+            self.tag(self.owner.reference(value))
         elif id(value) in self._seen:
             self.tag("seen", self._seen[id(value)][0])
         else:
@@ -205,7 +203,7 @@ class DataEncoder(ABC):
             self._index(array.categories)
             array = array.codes
         self._spend(array.nbytes / _BYTES_PER_ITEM)
-        digest = array_digest(array, self.owner._memo, table)
+        digest = array_digest(array, self.owner.memo, table)
         self.tag(repr(array.dtype), array.shape, digest)
         if digest is not None:
             return
@@ -235,7 +233,7 @@ class DataEncoder(ABC):
             self.items([repr(value), public])
         # Not by their state, which holds every record and table of a run.
         if name == "nbflow.api.flow.Flow":
-            self.items([value.name if value._definition is self.owner._own_flow else value._definition])
+            self.items([value.name if value._definition is self.owner.own_flow else value._definition])
             return self._give_up("flow")
         if name == "nbflow.api.run.Run":
             self.tag(value.id)
@@ -261,7 +259,7 @@ class DataEncoder(ABC):
 
     def _note_object(self, value: Any) -> None:
         self.owner.objects.add(id(value))
-        self.owner.held.update([id(value)] if self._label in self.owner._added else ())
+        self.owner.held.update([id(value)] if self._label in self.owner.added else ())
 
     def _library_name(self, name: str) -> None:
         self.tag(name)

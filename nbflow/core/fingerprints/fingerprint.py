@@ -14,63 +14,25 @@ from typing import Any
 import pandas as pd
 from xxhash import xxh3_128
 
-from nbflow.core.fingerprints.arrays import Memo
 from nbflow.core.fingerprints.code_encoding import Encoder
 from nbflow.core.fingerprints.data_encoding import OverBudget
-from nbflow.core.fingerprints.hazards import Usage, find_hazards, names_in_texts
+from nbflow.core.fingerprints.findings import Findings
+from nbflow.core.fingerprints.hazards import find_hazards, names_in_texts
 from nbflow.core.fingerprints.packages import is_library_function, is_users
 
-UNKNOWN = "unknown"
-"""Stands for the digest of a part that cannot be fingerprinted."""
 TOO_LARGE = "too large"
 """Stands for the digest of a part that would take more than the budget."""
 
 
-class Fingerprint:
-    """Digests by label, such as ``the helper 'clean'``, so that two fingerprints can tell how they differ.
-
-    ``budget`` bounds the work on each part, in Python objects. Give a ``memo`` only for tables that never change.
-    ``imports`` lets it import those of the user's modules that a function imports when it is called.
-    ``own_flow`` is the definition of the flow whose step this is. A step cannot run that, so its steps do not count.
-    """
-
-    def __init__(
-        self, *, budget: float = float("inf"), memo: Memo | None = None, imports: bool = True, own_flow: object = None
-    ) -> None:
-        self.parts: dict[str, str] = {}
-        self.doubts: list[str] = []
-        """Why the result may differ although the parts are the same."""
-        self.usage = Usage()
-        self.objects: set[int] = set()
-        """The ids of the objects that can be changed in place, and that a step is given without a copy."""
-        self.held: set[int] = set()
-        """Those of them that are in the added values themselves, and not in a class or a helper's variables."""
-        self.mutable_cells = False
-        """Whether a table or array holds lists or other objects, which are not copied for a step either."""
-        self.inputs: set[str] = set()
-        """The labels of the parts that are other fingerprints."""
-        self.data: set[str] = set()
-        """The labels of the parts that are variables and not code."""
-        self.mutated: set[str] = set()
-        """Those of them on which the code calls a method such as ``append``."""
-        self.definitions: dict[str, Any] = {}
-        """The user's classes, by label."""
-        self.has_code = False
-        self.incomplete = False
-        """Whether a module was left out because it is not imported yet."""
-        self._budget, self._memo, self._imports, self._own_flow = budget, memo, imports, own_flow
-        self._labels: dict[object, str] = {}
-        self._added: set[str] = set()
-        self._alive: list[object] = []
-        self._pending: list[tuple[str, Callable[[Encoder], None]]] = []
-        self._namespaces: dict[int, dict[str, Any]] = {}
+class Fingerprint(Findings):
+    """Digests by label, such as ``the helper 'clean'``, so that two fingerprints can tell how they differ."""
 
     def add(self, label: str, value: Any) -> Fingerprint:
         """Add a value as one part, and the helpers, classes and variables that it reaches as others."""
         if isinstance(value, types.FunctionType) and not is_library_function(value):
-            self._part(id(value), label, lambda encoder: encoder.function(value), value)
+            self.queue(id(value), label, lambda encoder: encoder.function(value), value)
         else:
-            self._added.add(self._part(object(), label, lambda encoder: encoder.value(value), value))
+            self.added.add(self.queue(object(), label, lambda encoder: encoder.value(value), value))
         self._drain()
         return self
 
@@ -83,7 +45,7 @@ class Fingerprint:
         self.objects |= other.objects
         self.definitions |= {f"{name} in {label}": kind for name, kind in other.definitions.items()}
         self.has_code |= other.has_code
-        self._namespaces |= other._namespaces
+        self.namespaces |= other.namespaces
 
     def finish(self) -> Fingerprint:
         """Add what follows from all the parts together: the variables that texts name, and the hazards."""
@@ -93,13 +55,13 @@ class Fingerprint:
         while known != len(self.parts):
             known = len(self.parts)
             for name in names_in_texts(self.usage):
-                for namespace in list(self._namespaces.values()):
+                for namespace in list(self.namespaces.values()):
                     if name in namespace:
-                        self._part((id(namespace), name, "named"), f"the global {name!r}", _reader(namespace, name))
+                        self.queue((id(namespace), name, "named"), f"the global {name!r}", _reader(namespace, name))
             for name in sorted(self.usage.attributes):
                 for kind in (pd.DataFrame, pd.Series):
                     if is_users(added := getattr(member := vars(kind).get(name), "_accessor", member)):
-                        self._reference(added)
+                        self.reference(added)
             self._drain()
         self.doubts += find_hazards(self.usage)
         return self
@@ -108,7 +70,7 @@ class Fingerprint:
         """Return those of these names that are global variables of the code, and that no text was seen to name."""
         return sorted(
             name
-            for key, namespace in self._namespaces.items()
+            for key, namespace in self.namespaces.items()
             for name in names & namespace.keys()
             if (key, name, "named") not in self._labels and (key, name) not in self._labels
         )
@@ -117,18 +79,6 @@ class Fingerprint:
     def digest(self) -> str:
         """Return one digest of all the parts."""
         return xxh3_128(marshal.dumps(sorted(self.parts.items()), 2)).hexdigest()
-
-    def _part(self, key: object, label: str, encode: Callable[[Encoder], None], keep: object = None) -> str:
-        """Queue a part unless it is known, and return its label, which is all that the part that uses it holds."""
-        if key not in self._labels:
-            unique, number = label, 1
-            while unique in self.parts:
-                number += 1
-                unique = f"{label} ({number})"
-            self._labels[key], self.parts[unique] = unique, UNKNOWN
-            self._alive.append(keep)
-            self._pending.append((unique, encode))
-        return self._labels[key]
 
     def _drain(self) -> None:
         for label, encode in self._pending:
@@ -142,18 +92,6 @@ class Fingerprint:
             except Exception as error:  # Other libraries' objects can raise anything when they are looked into.
                 self.doubts.append(f"{label} cannot be fingerprinted ({type(error).__name__})")
         self._pending.clear()
-
-    def _reference(self, value: Any) -> str:
-        """Return the label of one of the user's functions, classes or modules."""
-        if isinstance(value, type):
-            label = self._part(id(value), f"the class {value.__name__!r}", lambda e: e.definition(value), value)
-            self.definitions[label] = value
-            return label
-        if isinstance(value, types.ModuleType):
-            return self._part(id(value), f"the module {value.__name__!r}", lambda e: e.module(value), value)
-        name = value.__code__.co_qualname.rpartition("<locals>.")[2]
-        label = "a lambda that it uses" if name == "<lambda>" else f"the helper {name!r}"
-        return self._part(id(value), label, lambda encoder: encoder.function(value), value)
 
 
 def changes(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
