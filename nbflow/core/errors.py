@@ -20,7 +20,7 @@ import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 _MAX_LISTED = 12
 
@@ -135,6 +135,11 @@ class NotebookError(StepError):
         self.notebook = notebook
         self.cell = cell
         self.source = source
+
+
+def raise_error(error: BaseException) -> NoReturn:
+    """Raise from where only a call can stand: a lambda, or a ``partial`` that may be pickled."""
+    raise error
 
 
 def suggest(wrong: object, known: Iterable[object]) -> str:

@@ -14,12 +14,12 @@ import warnings
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from rpds import HashTrieMap
 
 from nbflow.core.disk_table import DiskTable, stack_tables
-from nbflow.core.errors import DataError, FlowError, NbflowError, plural, suggest
+from nbflow.core.errors import DataError, FlowError, NbflowError, plural, raise_error, suggest
 from nbflow.core.figures import Drawing
 from nbflow.core.table import is_frame, shape_of
 from nbflow.core.values import isolate
@@ -158,12 +158,8 @@ class Entry:
             except NbflowError as error:
                 if self.whole:
                     raise
-                state["_load"] = functools.partial(_refuse, str(error))
+                state["_load"] = functools.partial(raise_error, DataError(str(error)))
         return None, state
-
-
-def _refuse(reason: str) -> NoReturn:
-    raise DataError(reason)
 
 
 class Ambiguous(Entry):

@@ -15,8 +15,7 @@ import pandas as pd
 
 from nbflow.core.disk_table import AnyTable, empty_like, map_batches, project, stack_tables
 from nbflow.core.errors import DataError, FlowError, NbflowError, plural
-from nbflow.core.fingerprints.findings import UNKNOWN
-from nbflow.core.fingerprints.fingerprint import TOO_LARGE
+from nbflow.core.fingerprints.findings import TOO_LARGE, UNKNOWN
 from nbflow.core.pipeline import Entry
 from nbflow.core.secrets import mask
 from nbflow.core.text import brief

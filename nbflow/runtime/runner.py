@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nbflow.core.errors import raise_error
 from nbflow.core.pipeline import NeedsWithheld, Pipeline
 from nbflow.core.secrets import mask
 from nbflow.model.plan import Node
@@ -86,7 +87,7 @@ class StepRunner:
                 call = wrap(node, call)
             outcome = call(attempt)
         else:
-            outcome = invoke(attempt, lambda _: _raise(fault))
+            outcome = invoke(attempt, lambda _: raise_error(fault))
         if scope.token.cancelled and scope.token.abandoned:
             raise Abandoned
         return outcome
@@ -175,7 +176,3 @@ def _end(node: Node, scope: Scope, record: StepRecord, output: Pipeline) -> None
     if record.message:
         record.message = mask(record.message)
     scope.session.events.emit("step_ended", flow.record, scope.records, record)
-
-
-def _raise(exception: BaseException) -> None:
-    raise exception

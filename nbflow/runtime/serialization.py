@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from types import CodeType, TracebackType
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import cloudpickle
 from tblib.pickling_support import pickle_exception, pickle_traceback
 
-from nbflow.core.errors import DataError, StepError
+from nbflow.core.errors import DataError, StepError, raise_error
 from nbflow.core.pipeline import Entry, NeedsWithheld, Pipeline
 from nbflow.core.secrets import Secret
 from nbflow.records.failures import Error
@@ -149,7 +149,7 @@ def _readers(pipeline: Pipeline) -> dict[str, tuple[Callable[[Any], Any], Any]]:
         try:
             readers[name] = (_give, pipeline[name])
         except (DataError, NeedsWithheld) as refusal:
-            readers[name] = (_raise, refusal)
+            readers[name] = (raise_error, refusal)
     return readers
 
 
@@ -160,7 +160,3 @@ def _pipeline(readers: Mapping[str, tuple[Callable[[Any], Any], Any]]) -> Pipeli
 
 def _give(value: Any) -> Any:
     return value
-
-
-def _raise(refusal: BaseException) -> NoReturn:
-    raise refusal

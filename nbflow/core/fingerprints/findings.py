@@ -11,6 +11,8 @@ from nbflow.core.fingerprints.hazards import Usage
 
 UNKNOWN = "unknown"
 """Stands for the digest of a part that cannot be fingerprinted."""
+TOO_LARGE = "too large"
+"""Stands for the digest of a part that would take more than the budget."""
 
 
 class Findings:

@@ -16,12 +16,9 @@ from xxhash import xxh3_128
 
 from nbflow.core.fingerprints.code_encoding import Encoder
 from nbflow.core.fingerprints.data_encoding import OverBudget
-from nbflow.core.fingerprints.findings import Findings
+from nbflow.core.fingerprints.findings import TOO_LARGE, Findings
 from nbflow.core.fingerprints.hazards import find_hazards, names_in_texts
 from nbflow.core.fingerprints.packages import is_library_function, is_users
-
-TOO_LARGE = "too large"
-"""Stands for the digest of a part that would take more than the budget."""
 
 
 class Fingerprint(Findings):

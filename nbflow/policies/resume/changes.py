@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from nbflow.core.fingerprints.facts import MISSING, Fact, observe
-from nbflow.core.fingerprints.fingerprint import TOO_LARGE
+from nbflow.core.fingerprints.findings import TOO_LARGE
 from nbflow.model.plan import Branch, Node
 from nbflow.policies.resume.dependencies import fingerprint_code
 from nbflow.records.run import Records, StepRecord

@@ -13,7 +13,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from nbflow.core.fingerprints.facts import UNSEEN, Fact, for_resume, observe
-from nbflow.core.fingerprints.fingerprint import TOO_LARGE, Fingerprint
+from nbflow.core.fingerprints.findings import TOO_LARGE
+from nbflow.core.fingerprints.fingerprint import Fingerprint
 from nbflow.core.fingerprints.hazards import Usage
 from nbflow.core.fingerprints.watching import unwatched, watching
 from nbflow.model.plan import Node

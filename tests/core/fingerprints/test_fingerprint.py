@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import nbflow as nf
-from nbflow.core.fingerprints.fingerprint import TOO_LARGE, Fingerprint, changes, phrase
+from nbflow.core.fingerprints.findings import TOO_LARGE
+from nbflow.core.fingerprints.fingerprint import Fingerprint, changes, phrase
 
 IMPORTS = "import pandas as pd, numpy as np, functools, dataclasses, enum, collections, typing, os, re\n"
 
